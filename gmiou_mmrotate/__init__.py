@@ -1,0 +1,39 @@
+"""GMIoU, KFIoU and DCL for MMRotate.
+
+Importing the package registers its types with MMEngine and loads nothing heavy: each name is
+imported when it is first used.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gmiou_mmrotate import registry
+from gmiou_mmrotate.errors import GmiouError
+
+__version__ = "0.1.0"
+
+registry.install()
+
+
+def config_path(name: str) -> str:
+    """The file of a shipped config, such as `gmiou_retinanet_dcl`, for use in `_base_`."""
+    package = Path(__file__).parent
+    # A wheel holds the configs inside the package, a checkout beside it.
+    folder = next(f for f in (package / "configs", package.parent / "configs") if f.is_dir())
+    shipped = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    if (stem := name.removesuffix(".py")) not in shipped:
+        raise GmiouError(f"no config {name}; the shipped ones are {', '.join(shipped)}")
+    return str(shipped[stem])
+
+
+def __getattr__(name: str) -> Any:
+    if name in registry.NAMES:
+        return registry.resolve(name)
+    if name in ("functional", "ops", "dota"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *registry.NAMES})

@@ -1,0 +1,65 @@
+"""The `gmiou` command.
+
+Each command is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit
+status or None. Only the chosen one is imported, so the DOTA tools start without torch.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gmiou_mmrotate import __version__
+from gmiou_mmrotate.errors import GmiouError
+
+COMMANDS = {
+    "demo": "draw scenes, then split, train and score on them",
+    "split": "cut scenes and their labels into tiles",
+    "train": "train a detector",
+    "test": "score a checkpoint on whole scenes, or write a submission",
+    "merge": "merge tile detections into scenes",
+    "eval": "score detections by DOTA's protocol",
+    "predict": "detect objects in images of any size",
+    "convert": "convert labels to and from DOTA's format",
+    "check": "report on a data set before training",
+    "export": "write a checkpoint as ONNX",
+    "doctor": "check the installation",
+}
+_EXTRA_OF_MODULE = {
+    **dict.fromkeys(["torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmrotate"], "stack"),
+    **dict.fromkeys(["onnx", "onnxscript"], "onnx"),
+    "rasterio": "geo",
+    "matplotlib": "plots",
+}
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="gmiou", description="Rotated-object detection.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            command = import_module(f"{__name__}.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    return command.run(args) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        print("gmiou: interrupted", file=sys.stderr)
+        return 130
+    except GmiouError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRA_OF_MODULE:
+            raise
+        extra = _EXTRA_OF_MODULE[error.name]
+        message = f'{error.name} is not installed: run pip install ".[{extra}]" in the checkout'
+    print(f"gmiou: {message}", file=sys.stderr)
+    return 1

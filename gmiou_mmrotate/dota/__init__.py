@@ -1,0 +1,1 @@
+"""Labels, tiles, merging, scoring and submission. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""Thin adapters that MMEngine builds from configs: losses, coders, assigners and the head."""
