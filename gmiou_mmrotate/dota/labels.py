@@ -1,0 +1,160 @@
+"""DOTA label files: `x1 y1 x2 y2 x3 y3 x4 y4 class [difficulty]`, one object a line."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gmiou_mmrotate.dota import text
+from gmiou_mmrotate.dota.polygons import areas, untangle
+from gmiou_mmrotate.errors import GmiouError
+
+DOTA_CLASSES = (
+    "plane",
+    "baseball-diamond",
+    "bridge",
+    "ground-track-field",
+    "small-vehicle",
+    "large-vehicle",
+    "ship",
+    "tennis-court",
+    "basketball-court",
+    "storage-tank",
+    "soccer-ball-field",
+    "roundabout",
+    "harbor",
+    "swimming-pool",
+    "helicopter",
+)
+DOTA_V15_CLASSES = (*DOTA_CLASSES, "container-crane")
+DOTA_V2_CLASSES = (*DOTA_V15_CLASSES, "airport", "helipad")
+
+MAX_LABEL_LINES = 1_000_000
+
+_LEAST_AREA = 1e-6  # Collinear corners with fractions leave a rounding error, not 0.
+_HEADER = re.compile(r"\s*(#|[A-Za-z][A-Za-z _-]*:)")
+_ROW = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficulty]"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The objects of one image."""
+
+    polygons: np.ndarray  # (N, 4, 2) float64
+    names: list[str]
+    difficulty: np.ndarray  # (N,): 0, 1, or 2 for an object truncated by a tile
+    dropped: int = 0  # Rows left out because they enclose no area.
+
+
+def order_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, whatever its letter case: DOTA's in DOTA's order, then the others sorted."""
+    spellings = {name.casefold(): name for name in sorted(set(names))}
+    dota = [name for name in DOTA_V2_CLASSES if spellings.pop(name, None)]
+    return (*dota, *(spellings[key] for key in sorted(spellings)))
+
+
+def classes_of(labels: Iterable[Labels]) -> tuple[str, ...]:
+    return order_classes(name for image in labels for name in image.names)
+
+
+def _respell(labels: Labels, classes: Sequence[str]) -> Labels:
+    spellings = {name.casefold(): name for name in classes}
+    return replace(labels, names=[spellings[name.casefold()] for name in labels.names])
+
+
+def _is_yolo(fields: Sequence[str]) -> bool:
+    """A class index, then fractions of the image, which may stray a little outside it."""
+    return (
+        len(fields) in (5, 6, 9, 10)
+        and fields[0].isdigit()
+        and all(text.is_number(field) and -1 < float(field) < 2 for field in fields[1:])
+    )
+
+
+def _parse_row(fields: Sequence[str]) -> tuple[list[float], str, int]:
+    if _is_yolo(fields):
+        raise ValueError("this is a YOLO row; run gmiou convert on the data set first")
+    if len(fields) not in (9, 10):
+        hint = ", with no space in the class" if len(fields) > 10 else ", separated by spaces"
+        raise ValueError(f"found {len(fields)} field(s), expected {_ROW}{hint}")
+    corners, name = text.parse_numbers(fields[:8]), fields[8]
+    if len(fields) == 9:
+        # Nine numbers could as well begin with the class, or lack it.
+        if text.is_number(name):
+            raise ValueError(f"nine numbers and no class name, expected {_ROW}")
+        return corners, name, 0
+    if not text.is_number(fields[9]) or float(fields[9]) not in (0, 1, 2):
+        raise ValueError(
+            f"the difficulty {fields[9][:40]!r} is not 0, 1 or 2 (a class name has no spaces)"
+        )
+    return corners, name, int(float(fields[9]))
+
+
+def _check_class(name: str, classes: Sequence[str] | None) -> None:
+    text.check_file_name(name, "class")
+    if classes is not None and name.casefold() not in map(str.casefold, classes):
+        raise ValueError(f"unknown class {name!r}; the known ones are {', '.join(classes)}")
+
+
+def read_labels(path: Path | str, classes: Sequence[str] | None = None) -> Labels:
+    """With `classes`, names come back spelled as they are there, and any other is an error."""
+    path = Path(path)
+    rows = []
+    checked = set()
+    for first, lines in text.line_blocks(path, MAX_LABEL_LINES):
+        for line_number, line in enumerate(lines, first):
+            if not (fields := line.split()) or _HEADER.match(line):
+                continue
+            try:
+                rows.append(_parse_row(fields))
+                if fields[8] not in checked:
+                    _check_class(fields[8], classes)
+                    checked.add(fields[8])
+            except (ValueError, GmiouError) as cause:
+                raise text.line_error(path, line_number, cause) from None
+    polygons = untangle(np.array([row[0] for row in rows], dtype=float).reshape(-1, 4, 2))
+    kept = np.flatnonzero(areas(polygons) > _LEAST_AREA).tolist()
+    labels = Labels(
+        polygons[kept],
+        names=[rows[index][1] for index in kept],
+        difficulty=np.array([rows[index][2] for index in kept], dtype=np.int64),
+        dropped=len(rows) - len(kept),
+    )
+    return _respell(labels, order_classes(checked) if classes is None else classes)
+
+
+def find_labels(folder: Path | str) -> dict[str, Path]:
+    """The label files of a folder by the name of their image, sorted."""
+    found: dict[str, Path] = {}
+    for path in sorted(Path(folder).iterdir()):
+        if path.suffix.lower() == ".txt" and not path.name.startswith("."):
+            if path.stem in found:
+                raise GmiouError(f"{found[path.stem]} and {path.name} label one image: remove one")
+            found[path.stem] = path
+    return found
+
+
+def read_label_folder(
+    folder: Path | str, classes: Sequence[str] | None = None
+) -> dict[str, Labels]:
+    """Every label file of a folder by the name of its image, with one spelling for each class."""
+    if not (paths := find_labels(folder)):
+        raise GmiouError(f"{folder} has no label files: name the folder with a .txt for each image")
+    labels = {stem: read_labels(path, classes) for stem, path in paths.items()}
+    if classes is not None:
+        return labels
+    classes = classes_of(labels.values())
+    return {stem: _respell(image, classes) for stem, image in labels.items()}
+
+
+def format_labels(labels: Labels) -> str:
+    for name in set(labels.names):
+        if text.check_file_name(name, "class").split() != [name]:
+            raise GmiouError(f"the class {name!r} has a space in it: use a hyphen")
+    rows = zip(
+        labels.polygons.reshape(-1, 8).tolist(), labels.names, labels.difficulty, strict=True
+    )
+    row_format = f"{text.CORNERS_FORMAT} %s %d\n"
+    return "".join(row_format % (*corners, name, level) for corners, name, level in rows)
