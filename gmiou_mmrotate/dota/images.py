@@ -1,0 +1,117 @@
+"""The image reader that splitting, training and prediction share."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL.TiffImagePlugin import TiffImageFile
+
+from gmiou_mmrotate.dota.bands import AUTOMATIC, SAMPLE_SIDE, Bands, describe, stretch_range, to_bgr
+from gmiou_mmrotate.dota.headers import Header, check_size, read_header, unreadable
+from gmiou_mmrotate.dota.scenes import Scene
+from gmiou_mmrotate.errors import GmiouError
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """A folder's files by stem, sorted. Suffixes match in any case; hidden files are skipped."""
+    if not folder.is_dir():
+        raise GmiouError(f"{folder}: no such folder")
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if path.suffix.lower() not in suffixes or path.name.startswith("."):
+            continue
+        if found.setdefault(path.stem, path) is not path:
+            raise GmiouError(f"{found[path.stem]} and {path.name} share a name: remove one")
+    return found
+
+
+def find_images(folder: Path | str) -> dict[str, Path]:
+    return find_files(Path(folder), IMAGE_SUFFIXES)
+
+
+@contextmanager
+def open_scene(path: Path | str, bands: Bands = AUTOMATIC) -> Iterator[Scene]:
+    """Open an image of any size to read tiles from it, fastest in the order of `windows`."""
+    path = Path(path)
+    if header := read_header(path):
+        yield _DecodedScene(path, header, bands)
+        return
+    try:
+        from gmiou_mmrotate.dota.rasters import RasterScene, open_raster
+    except ModuleNotFoundError as error:
+        raise GmiouError(
+            f"{path}: a TIFF that is large, not 8-bit, multi-band or damaged needs rasterio: "
+            'run pip install ".[geo]" in the checkout'
+        ) from error
+    with open_raster(path) as raster:
+        yield RasterScene(path, raster, bands)
+
+
+def read_image(path: Path | str, bands: Bands = AUTOMATIC) -> np.ndarray:
+    """A whole image as uint8 BGR, (H, W, 3)."""
+    with open_scene(path, bands) as scene:
+        check_size(scene.path, scene.width, scene.height, whole=True)
+        return scene.region(0, 0, scene.width, scene.height)
+
+
+class _DecodedScene(Scene):
+    """A scene that is decoded whole."""
+
+    def __init__(self, path: Path, header: Header, bands: Bands) -> None:
+        self.path, self.width, self.height = path, header.width, header.height
+        self._header = header
+        self._value_range = bands.value_range
+        # Not a cached_property: before Python 3.12 its lock would let one scene decode at a time.
+        self._pixels: np.ndarray | None = None
+        self._as_stored = bands == AUTOMATIC and not header.deep
+        stored = (1,) if header.grey else (1, 2, 3)
+        self._order = bands.choose(len(stored), stored, path)
+
+    @property
+    def conversion(self) -> str | None:
+        return None if self._as_stored else describe(self._order, self._range())
+
+    def memory(self, size: int) -> int:
+        # OpenCV's own image and NumPy's copy of it exist together for a moment.
+        decoded = self.width * self.height * (6 if self._header.deep else 3)
+        return self.path.stat().st_size + 2 * decoded
+
+    def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        pixels = self._decoded()[y : y + height, x : x + width]
+        return pixels if self._as_stored else to_bgr(self._select(pixels), self._range())
+
+    def _select(self, pixels: np.ndarray) -> np.ndarray:
+        return np.stack([pixels[..., 3 - band] for band in self._order])
+
+    def _range(self) -> tuple[float, float] | None:
+        if self._value_range is None and self._header.deep:
+            rows, columns = (-(-side // SAMPLE_SIDE) for side in (self.height, self.width))
+            self._value_range = stretch_range(self._select(self._decoded()[::rows, ::columns]))
+        return self._value_range
+
+    def _decoded(self) -> np.ndarray:
+        if self._pixels is None:
+            decode = _decode_without_alpha if self._header.tiff_with_alpha else _decode
+            pixels = decode(self.path)
+            if pixels is None or pixels.shape[:2] != (self.height, self.width):
+                raise unreadable(self.path)
+            self._pixels = pixels
+        return self._pixels
+
+
+def _decode(path: Path) -> np.ndarray | None:
+    # Not imread, which fills the rest of a truncated JPEG with grey.
+    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+
+
+def _decode_without_alpha(path: Path) -> np.ndarray | None:
+    """OpenCV would multiply a TIFF's colours by its fourth band, which often is infrared."""
+    try:
+        with TiffImageFile(path) as image:
+            return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    except (OSError, ValueError):
+        return None
