@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -74,9 +74,13 @@ class Detections:
         )
 
     @staticmethod
+    def empty(classes: Sequence[str] = ()) -> "Detections":
+        return Detections([], list(classes), *np.zeros((4, 0)))
+
+    @staticmethod
     def concatenate(parts: Iterable["Detections"]) -> "Detections":
         """Join parts in order, matching their images and classes by name."""
-        parts = list(parts) or [Detections([], [], *np.zeros((4, 0)))]
+        parts = list(parts) or [Detections.empty()]
         images: dict[str, int] = {}
         classes: dict[str, int] = {}
         image_ids = [number_names(part.images, images)[part.image_ids] for part in parts]
@@ -91,8 +95,8 @@ class Detections:
         )
 
 
-def _parse_row(line: str) -> list[float]:
-    image, *fields = line.rsplit(None, 9)
+def _parse_row(line: str) -> tuple[str, list[float]]:
+    image, *fields = line.strip().rsplit(None, 9)
     if len(fields) < 9:
         raise ValueError(f"found {len(fields) + 1} field(s), expected {_ROW}, separated by spaces")
     numbers = text.parse_numbers(fields)
@@ -100,33 +104,35 @@ def _parse_row(line: str) -> list[float]:
     words = image.split()
     if len(words) > 1 and text.is_number(words[-1]) and not 0 <= numbers[0] <= 1:
         raise ValueError(f"found {len(words) + 9} fields, expected {_ROW}")
-    return numbers
+    return image, numbers
 
 
-def _parse_block(path: Path, first: int, lines: Sequence[str], class_name: str) -> Detections:
-    rows = [line for line in map(str.strip, lines) if line]
-    images: dict[str, int] = {}
-    image_ids = number_names([row.rsplit(None, 9)[0] for row in rows], images)
-    try:
-        # NumPy's parser takes the usual block; a block with anything odd goes row by row.
-        numbers = np.loadtxt(rows, usecols=range(-9, 0), comments=None, ndmin=2)
-        usual = np.abs(numbers).max() <= text.MAX_NUMBER and all(
-            len(image.split()) == 1 for image in images
-        )
-    except ValueError:
-        usual = False
-    if not usual:
-        parsed = []
-        for line_number, line in enumerate(lines, first):
-            try:
-                if line.strip():
-                    parsed.append(_parse_row(line))
-            except ValueError as cause:
-                raise text.line_error(path, line_number, cause) from None
-        numbers = np.array(parsed)
-    polygons = untangle(numbers[:, 1:].reshape(-1, 4, 2))
-    class_ids = np.zeros_like(image_ids)
-    return Detections(list(images), [class_name], image_ids, class_ids, numbers[:, 0], polygons)
+def _parse_block(path: Path, first: int, lines: Sequence[str]) -> tuple[Sequence[str], np.ndarray]:
+    """The image and the nine numbers of each row, in lines that are not all blank."""
+    # NumPy takes the usual block whole. One with a fault or a spaced name goes row by row.
+    with suppress(ValueError):
+        images, rests = zip(*[row for line in lines if (row := line.split(None, 1))], strict=True)
+        numbers = np.loadtxt(rests, comments=None, ndmin=2)
+        if numbers.shape == (len(images), 9) and np.abs(numbers).max() <= text.MAX_NUMBER:
+            return images, numbers
+    rows = []
+    for line_number, line in enumerate(lines, first):
+        try:
+            if line.strip():
+                rows.append(_parse_row(line))
+        except ValueError as cause:
+            raise text.line_error(path, line_number, cause) from None
+    return [image for image, _ in rows], np.array([numbers for _, numbers in rows])
+
+
+def _read_class(path: Path, name: str) -> Iterator[Detections]:
+    for first, lines in text.line_blocks(path, MAX_DETECTION_LINES):
+        if any(map(str.strip, lines)):
+            names, numbers = _parse_block(path, first, lines)
+            images: dict[str, int] = {}
+            ids = number_names(names, images)
+            polygons = untangle(numbers[:, 1:].reshape(-1, 4, 2))
+            yield Detections(list(images), [name], ids, np.zeros_like(ids), numbers[:, 0], polygons)
 
 
 def class_files(folder: Path) -> dict[Path, str]:
@@ -143,13 +149,8 @@ def read_detections(folder: Path | str) -> Detections:
         if paths.setdefault(name.casefold(), path) != path:
             raise GmiouError(f"{paths[name.casefold()]} and {path.name} are one class: remove one")
     classes = order_classes(files.values())
-    parts = [Detections([], list(classes), *np.zeros((4, 0)))]
-    for name in classes:
-        path = paths[name.casefold()]
-        for first, lines in text.line_blocks(path, MAX_DETECTION_LINES):
-            if any(map(str.strip, lines)):
-                parts.append(_parse_block(path, first, lines, name))
-    return Detections.concatenate(parts)
+    parts = [part for name in classes for part in _read_class(paths[name.casefold()], name)]
+    return Detections.concatenate([Detections.empty(classes), *parts])
 
 
 def _format_rows(detections: Detections, rows: np.ndarray) -> Iterator[bytes]:

@@ -1,0 +1,81 @@
+"""Objects cut by a tile's edge: telling a piece from the whole that another tile holds.
+
+NMS alone gets these wrong in two ways. A piece that scores higher suppresses the whole, and a small
+piece overlaps the whole too little to be suppressed by it.
+"""
+
+import numpy as np
+
+from gmiou_mmrotate.dota.overlaps import Shapes, best_of_each
+from gmiou_mmrotate.dota.polygons import areas, clip, intersections, iou_of_areas
+
+# A box reaches an edge if it ends this near it: some pixels, or a share of its own extent.
+REACH_PIXELS = 4.0
+REACH_SHARE = 0.1
+# Inside the piece's tile, piece and whole have an IoU above this. A rectangle around a corner that
+# was cut off has at most 0.5.
+AGREEMENT = 0.3
+# The whole has at least this share of the piece's score.
+CREDIBILITY = 0.3
+
+# Turns left, top, right and bottom into distances outwards, so that one rule serves four sides.
+_OUTWARDS = np.array([-1, -1, 1, 1])
+
+
+def _find_wholes(
+    shapes: Shapes, scores: np.ndarray, windows: np.ndarray, agreement: float
+) -> np.ndarray:
+    """For each row, the row that holds more of the same object, or else itself."""
+    edges = windows * _OUTWARDS
+    ends = np.minimum(shapes.bounds * _OUTWARDS, edges)  # Only what its tile saw counts.
+    reach = np.tile(np.maximum(REACH_SHARE * (ends[:, :2] + ends[:, 2:]), REACH_PIXELS), 2)
+    reaches = ends >= edges - reach
+    wholes = np.arange(len(scores))
+    suspects = np.flatnonzero(reaches.any(1))
+    for piece, other in shapes.index(np.flatnonzero(np.isfinite(edges[:, 0]))).near(suspects):
+        # A witness has the piece inside its own tile, and sees past an edge that the piece
+        # reaches. No tile sees an object go on past the scene's border.
+        sees_past = reaches[piece] & (edges[other] > edges[piece] + REACH_PIXELS)
+        witness = (
+            sees_past.any(1)
+            & (ends[piece] <= edges[other] + reach[piece]).all(1)
+            & (scores[other] >= CREDIBILITY * scores[piece])
+        )
+        piece, other, sees_past = piece[witness], other[witness], sees_past[witness]
+
+        seen = clip(shapes.polygons[piece], windows[piece])
+        seen_area = areas(seen)
+        expected_area = areas(clip(shapes.polygons[other], windows[piece]))
+        common = intersections(seen, shapes.polygons[other])
+        agrees = iou_of_areas(common, seen_area, expected_area) > agreement
+
+        # At each edge the most confident witness decides whether the object goes on.
+        pair, side = np.nonzero(sees_past & agrees[:, None])
+        best = best_of_each(piece[pair] * 4 + side, scores[other[pair]], other[pair])
+        pair, side = pair[best], side[best]
+        piece, other = piece[pair], other[pair]
+        goes_on = ends[other, side] > edges[piece, side] + 1
+        # Each step is to a larger area, so no chain of pieces can loop.
+        area = areas(clip(shapes.polygons[other], windows[other]))
+        cut = goes_on & (area > seen_area[pair])
+        piece, other = piece[cut], other[cut]
+        largest = best_of_each(piece, area[cut], other)
+        wholes[piece[largest]] = other[largest]
+    return wholes
+
+
+def absorb_pieces(
+    shapes: Shapes, scores: np.ndarray, windows: np.ndarray, iou_threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are not pieces, and the scores with each whole raised to its best piece's.
+
+    `windows` (N, 4) has the bounds of each row's tile, which are infinite where they are unknown.
+    Raising the score keeps a confident object from falling below a threshold, or in the ranking.
+    """
+    wholes = _find_wholes(shapes, scores, windows, max(AGREEMENT, iou_threshold))
+    # Where four tiles meet, a quarter may lead to a half, and the half to the whole.
+    while (wholes[wholes] != wholes).any():
+        wholes = wholes[wholes]
+    raised = scores.copy()
+    np.maximum.at(raised, wholes, scores)
+    return np.flatnonzero(wholes == np.arange(len(wholes))), raised
