@@ -1,11 +1,13 @@
 """Folders of images and labels, split or not."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gmiou_mmrotate.dota.images import find_files, find_images
+from gmiou_mmrotate.dota.images import find_images
+from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
+from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
 
@@ -30,21 +32,31 @@ class DataFolder:
         labels = [path.name for path in self.unpaired if path.suffix.lower() == ".txt"]
         images = [path.name for path in self.unpaired if path.suffix.lower() != ".txt"]
         kinds = {
-            "images with no label file (an empty one marks background)": images,
-            "label files with no image": labels,
-            "scenes that could not be split": self.failed,
+            "image(s) with no label file (an empty one marks background)": images,
+            "label file(s) with no image": labels,
+            "scene(s) that could not be split": self.failed,
         }
-        return [f"left out, {kind}: {counted(names)}" for kind, names in kinds.items() if names]
+        return [
+            f"left out {len(names):,} {kind}: {some_of(names)}"
+            for kind, names in kinds.items()
+            if names
+        ]
 
 
-def counted(names: Iterable[str]) -> str:
-    """How many names there are, and the first few."""
-    names = list(names)
-    return f"{len(names)} ({', '.join(names[:3])}{', ...' * (len(names) > 3)})"
-
-
-def find_labels(folder: Path) -> dict[str, Path]:
-    return find_files(folder, (".txt",))
+def walk(root: Path) -> list[Path]:
+    """Every file below a folder, sorted, through links, without hidden ones and archive litter."""
+    files: list[Path] = []
+    seen = set()
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        for path in sorted(folder.iterdir(), reverse=True):
+            if not path.name.startswith((".", "__MACOSX")):
+                (pending if path.is_dir() else files).append(path)
+    return sorted(files)
 
 
 def pair_files(images: Mapping[str, Path], labels: Mapping[str, Path]) -> DataFolder:
@@ -65,6 +77,27 @@ def pair_files(images: Mapping[str, Path], labels: Mapping[str, Path]) -> DataFo
     )
 
 
+def gather_files(image_folders: Sequence[Path], label_folders: Sequence[Path]) -> DataFolder:
+    """The scenes of several folders as one set, with labels if any label folder is given."""
+    images = _gather(image_folders, find_images, "images")
+    if not label_folders:
+        return DataFolder(images, {})
+    return pair_files(images, _gather(label_folders, find_labels, ".txt label files"))
+
+
+def _gather(
+    folders: Sequence[Path], find: Callable[[Path], dict[str, Path]], kind: str
+) -> dict[str, Path]:
+    gathered: dict[str, Path] = {}
+    for folder in folders:
+        if not (found := find(folder)):
+            raise GmiouError(f"{folder} has no {kind}: name the folder that holds them")
+        for stem, path in found.items():
+            if gathered.setdefault(stem, path) != path:
+                raise GmiouError(f"{gathered[stem]} and {path} share a name: rename one")
+    return gathered
+
+
 def open_folder(root: Path | str) -> DataFolder:
     """Open `images/` beside `annfiles/` (tiles) or `labelTxt/` (whole images), or on its own."""
     root = Path(root)
@@ -73,8 +106,7 @@ def open_folder(root: Path | str) -> DataFolder:
         raise GmiouError(f"{root}: its split did not finish: run the same gmiou split again")
     if not (root / IMAGES).is_dir():
         raise GmiouError(f"{root / IMAGES}: no such folder: gmiou split or convert makes it")
-    if not (images := find_images(root / IMAGES)):
-        raise GmiouError(f"{root / IMAGES}: no images in this folder")
+    images = _gather([root / IMAGES], find_images, "images")
     failed = list(manifest.failed) if manifest else []
 
     label_folder = next((root / n for n in (TILE_LABELS, LABELS) if (root / n).is_dir()), None)

@@ -1,6 +1,6 @@
 """The image reader that splitting, training and prediction share."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,21 +16,17 @@ from gmiou_mmrotate.errors import GmiouError
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """A folder's files by stem, sorted. Suffixes match in any case; hidden files are skipped."""
-    if not folder.is_dir():
-        raise GmiouError(f"{folder}: no such folder")
-    found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if path.suffix.lower() not in suffixes or path.name.startswith("."):
-            continue
-        if found.setdefault(path.stem, path) is not path:
-            raise GmiouError(f"{found[path.stem]} and {path.name} share a name: remove one")
-    return found
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
 
 
 def find_images(folder: Path | str) -> dict[str, Path]:
-    return find_files(Path(folder), IMAGE_SUFFIXES)
+    """A folder's images by stem, sorted. Hidden files are skipped."""
+    found: dict[str, Path] = {}
+    for path in sorted(filter(is_image, Path(folder).iterdir()), key=lambda path: path.name):
+        if found.setdefault(path.stem, path) is not path:
+            raise GmiouError(f"{found[path.stem]} and {path.name} share a name: remove one")
+    return found
 
 
 @contextmanager
