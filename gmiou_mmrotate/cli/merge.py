@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     inputs = class_files(args.detections)
     folders = {args.detections, *(path.resolve().parent for path in inputs)}
-    if args.out.exists() and any(map(args.out.samefile, folders)):
+    if (out := args.out.resolve()).exists() and any(map(out.samefile, folders)):
         raise GmiouError(f"--out {args.out} holds the tile detections: name another folder")
     if args.zip and args.zip.suffix.lower() != ".zip":
         raise GmiouError(f"--zip {args.zip} must end in .zip")

@@ -26,8 +26,8 @@ def merge_tiles(detections: Detections, iou_threshold: float = MERGE_IOU) -> Det
     """Move detections onto their scenes, and keep one for each object.
 
     Where tile names give the window's size, a piece cut by a tile's edge gives way to the whole
-    from another tile. Then NMS runs on each class of each scene. Rows come out scene by scene,
-    best first. An image whose name is not a tile's is a whole scene.
+    from another tile. Then NMS runs on each class of each scene. An image whose name is not a
+    tile's is a whole scene.
     """
     if not 0 <= iou_threshold <= 1:
         raise ValueError(f"iou_threshold must be from 0 to 1, not {iou_threshold}")
@@ -39,10 +39,16 @@ def merge_tiles(detections: Detections, iou_threshold: float = MERGE_IOU) -> Det
     polygons = (detections.polygons + placing[..., :2]) / placing[..., 2:]
     placed = replace(detections, images=list(scenes), image_ids=scene_ids, polygons=polygons)
 
-    shapes = Shapes(polygons, scene_ids * len(placed.classes) + placed.class_ids)
-    whole, scores = np.arange(len(placed)), placed.scores
+    _, first_rows, groups = np.unique(
+        scene_ids * len(placed.classes) + placed.class_ids, return_index=True, return_inverse=True
+    )
+    shapes = Shapes(polygons, groups)
+    whole, scores, spare = np.arange(len(placed)), placed.scores, None
     if any(tile.size for tile in tiles):
         windows = np.array([_window(tile) for tile in tiles], dtype=float)[rows]
-        whole, scores = absorb_pieces(shapes, scores, windows, iou_threshold)
-    kept = suppress(shapes, whole[np.argsort(-scores[whole], kind="stable")], iou_threshold)
-    return replace(placed, scores=scores).select(kept[np.argsort(scene_ids[kept], kind="stable")])
+        whole, scores, spare = absorb_pieces(shapes, scores, windows, iou_threshold)
+    ranking = whole[np.argsort(-scores[whole], kind="stable")]
+    kept = suppress(shapes, ranking, iou_threshold, spare)
+    # Row order ranks equal scores, so it is DOTA_devkit's: a class's scenes as they first appear.
+    kept = kept[np.argsort(first_rows[groups[kept]], kind="stable")]
+    return replace(placed, scores=scores).select(kept)

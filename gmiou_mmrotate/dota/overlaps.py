@@ -1,6 +1,6 @@
 """Which polygons overlap, found through a spatial index: the matcher and NMS."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import shapely
@@ -8,6 +8,9 @@ import shapely
 from gmiou_mmrotate.dota.polygons import areas, bounds, intersections, iou_of_areas
 
 ROUNDING = 1e-10  # An IoU that equals a threshold, but for rounding, is not above it.
+
+# Given pairs of rows and their IoUs, marks the pairs that NMS is to leave alone.
+Spare = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _QUERIES_AT_ONCE = 1024  # Bounds the pairs held in memory.
 
@@ -86,8 +89,16 @@ def match(
     return matches, best_ious
 
 
-def suppress(shapes: Shapes, ranking: np.ndarray, threshold: float) -> np.ndarray:
+def suppress(
+    shapes: Shapes, ranking: np.ndarray, threshold: float, spare: Spare | None = None
+) -> np.ndarray:
     """Greedy NMS of the rows in `ranking`, best first. Returns those kept, in that order."""
+
+    def clashes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, b, ious = shapes.above(a, b, threshold)
+        clash = ~spare(a, b, ious) if spare else slice(None)
+        return a[clash], b[clash]
+
     rank = np.zeros(len(shapes.areas), dtype=np.int64)
     rank[ranking] = np.arange(len(ranking))
     alive = np.ones(len(rank), dtype=bool)
@@ -99,11 +110,11 @@ def suppress(shapes: Shapes, ranking: np.ndarray, threshold: float) -> np.ndarra
         batch = ranking[start:end][alive[ranking[start:end]]]
         for a, b in shapes.index(batch).near(batch):
             ordered = rank[a] < rank[b]
-            better, worse, _ = shapes.above(a[ordered], b[ordered], threshold)
+            better, worse = clashes(a[ordered], b[ordered])
             for row, other in zip(better.tolist(), worse.tolist(), strict=True):
                 if alive[row]:
                     alive[other] = False
         for a, b in everything.near(batch[alive[batch]]):
             waiting = alive[b] & (rank[b] >= end)
-            alive[shapes.above(a[waiting], b[waiting], threshold)[1]] = False
+            alive[clashes(a[waiting], b[waiting])[1]] = False
     return ranking[alive[ranking]]

@@ -6,7 +6,7 @@ piece overlaps the whole too little to be suppressed by it.
 
 import numpy as np
 
-from gmiou_mmrotate.dota.overlaps import Shapes, best_of_each
+from gmiou_mmrotate.dota.overlaps import Shapes, Spare, best_of_each
 from gmiou_mmrotate.dota.polygons import areas, clip, intersections, iou_of_areas
 
 # A box reaches an edge if it ends this near it: some pixels, or a share of its own extent.
@@ -66,11 +66,11 @@ def _find_wholes(
 
 def absorb_pieces(
     shapes: Shapes, scores: np.ndarray, windows: np.ndarray, iou_threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that are not pieces, and the scores with each whole raised to its best piece's.
+) -> tuple[np.ndarray, np.ndarray, Spare]:
+    """What NMS is to run on: the rows that are not pieces, all scores, and the pairs to spare.
 
     `windows` (N, 4) has the bounds of each row's tile, which are infinite where they are unknown.
-    Raising the score keeps a confident object from falling below a threshold, or in the ranking.
+    A whole rises to the score of its best piece, so that a confident object stays confident.
     """
     wholes = _find_wholes(shapes, scores, windows, max(AGREEMENT, iou_threshold))
     # Where four tiles meet, a quarter may lead to a half, and the half to the whole.
@@ -78,4 +78,12 @@ def absorb_pieces(
         wholes = wholes[wholes]
     raised = scores.copy()
     np.maximum.at(raised, wholes, scores)
-    return np.flatnonzero(wholes == np.arange(len(wholes))), raised
+    completed = np.bincount(wholes, minlength=len(wholes)) > 1
+
+    def neighbours(a: np.ndarray, b: np.ndarray, ious: np.ndarray) -> np.ndarray:
+        # A whole touches a neighbour more than its piece did. Where one tile told the two apart,
+        # that must not cost either of them.
+        one_tile = (windows[a] == windows[b]).all(1)
+        return (completed[a] | completed[b]) & one_tile & (ious <= AGREEMENT)
+
+    return np.flatnonzero(wholes == np.arange(len(wholes))), raised, neighbours

@@ -105,15 +105,33 @@ def _on_scenes(
     if dropped := sum(scene.dropped for scene in labels.values()):
         notes.append(f"{dropped} label(s) with no area were dropped.")
     scene_ids = number_names(detections.images, {name: i for i, name in enumerate(labels)})
-    return replace(
-        detections, images=list(labels), image_ids=scene_ids[detections.image_ids]
-    ), notes
+    image_ids = scene_ids[detections.image_ids]
+    return replace(detections, images=list(labels), image_ids=image_ids), notes
 
 
 def _class_ids(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Each name's place in `classes`, in any letter case, or -1."""
     places = {name.casefold(): place for place, name in enumerate(classes)}
     return np.array([places.get(name.casefold(), -1) for name in names], dtype=np.int64)
+
+
+def _choose_classes(
+    detected: Sequence[str], labelled: Sequence[str], chosen: Sequence[str] | None
+) -> tuple[str, ...]:
+    if not labelled:
+        raise GmiouError("the labels hold no object, so there is nothing to score")
+    unlabelled = list(compress(detected, _class_ids(detected, labelled) < 0))
+    if detected and len(unlabelled) == len(detected):
+        raise GmiouError(
+            f"the detections are of {text.some_of(detected)} and the labels of "
+            f"{text.some_of(labelled)}: give the classes the same names"
+        )
+    known = order_classes([*labelled, *unlabelled])
+    if chosen is None:
+        return known
+    if unknown := list(compress(chosen, _class_ids(chosen, known) < 0)):
+        raise GmiouError(f"no class {text.some_of(unknown)}; the known ones are {', '.join(known)}")
+    return order_classes(chosen)
 
 
 def _gather(labels: Sequence[Labels], classes: Sequence[str], count_difficult: bool) -> Objects:
@@ -142,17 +160,7 @@ def compare(
         classes: Score only these. By default, all that the labels or the detections have.
         count_difficult: Count difficult objects like any other, as DOTA v1.5 and v2.0 do.
     """
-    if not (labelled := classes_of(labels.values())):
-        raise GmiouError("the labels hold no object, so there is nothing to score")
-    known = _class_ids(detections.classes, labelled) >= 0
-    if detections.classes and not known.any():
-        raise GmiouError(
-            f"the detections are of {text.some_of(detections.classes)} and the labels of "
-            f"{text.some_of(labelled)}: give the classes the same names"
-        )
-    classes = order_classes(
-        [*labelled, *compress(detections.classes, ~known)] if classes is None else classes
-    )
+    classes = _choose_classes(detections.classes, classes_of(labels.values()), classes)
     objects = _gather(list(labels.values()), classes, count_difficult)
     if objects.ignored.all():
         raise GmiouError(
