@@ -1,0 +1,58 @@
+"""The shared formulas under Triton, and how every kernel is compiled and launched."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from gmiou_mmrotate.ops import backends
+
+# Triton looks up the names in annotations too.
+_annotations = dict.fromkeys(("Tensor", "Real", "Box", "bool"), tl.tensor)
+_formulas = backends.compile_formulas(triton.jit, xp=tl, **_annotations)
+describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """`triton.jit`, but no size or alignment of an argument brings a new compilation."""
+    parameters = inspect.signature(function).parameters.values()
+    variable = [p.name for p in parameters if p.annotation is not tl.constexpr]
+    return triton.jit(function, do_not_specialize=variable)
+
+
+def launch(function: Any, grid: tuple[int, ...], *arguments: Any, warps: int = 4) -> None:
+    """Run a kernel on the device of its first argument."""
+    with torch.cuda.device_of(arguments[0]):
+        # Without fused multiply-adds, every kernel computes the same bits for the same two boxes.
+        function[grid](*arguments, num_warps=warps, enable_fp_fusion=False)
+
+
+def blocks(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+@triton.jit
+def load_box(boxes: tl.tensor, rows: tl.tensor, valid: tl.tensor) -> tl.tuple:
+    """Those `rows` of (N, 5) boxes, described. An invalid row gives an empty box."""
+    at = boxes + rows.to(tl.int64) * 5
+    x = tl.load(at, valid, 0.0)
+    y = tl.load(at + 1, valid, 0.0)
+    w = tl.load(at + 2, valid, 0.0)
+    h = tl.load(at + 3, valid, 0.0)
+    return describe(x, y, w, h, tl.load(at + 4, valid, 0.0))
+
+
+@triton.jit
+def load_bounds(boxes: tl.tensor, rows: tl.tensor, valid: tl.tensor) -> tl.tuple:
+    """Enough for `may_meet`, with no trigonometry: a square that holds the box at any angle."""
+    x, y, _, _, half_w, half_h, _, _ = load_box(boxes, rows, valid)
+    radius = tl.sqrt(half_w * half_w + half_h * half_h)
+    return x, y, radius, radius
+
+
+@triton.jit
+def any_of(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32)) > 0
