@@ -26,3 +26,27 @@ def real_data():
     if not (folder := os.environ.get("GMIOU_REAL_DATA")):
         pytest.skip("GMIOU_REAL_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """train/ and val/ of drawn scenes, split into tiles of 96 px. Tests must not change it."""
+    from gmiou_mmrotate.dota.drawn import write_scenes
+    from gmiou_mmrotate.dota.split import split_scenes
+
+    root = tmp_path_factory.mktemp("data")
+    for seed, stage in enumerate(("train", "val")):
+        scenes = root / "scenes" / stage
+        write_scenes(scenes, count=3, size=160, seed=seed)
+        split_scenes(scenes / "images", scenes / "labelTxt", root / stage, size=96, gap=32)
+    return root
+
+
+@pytest.fixture
+def exact_cuda(monkeypatch):
+    """Full float32 and repeatable convolutions, so that two ways of training can be compared."""
+    import torch
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)

@@ -42,7 +42,7 @@ def _run(argv: Sequence[str]) -> int:
         if argv and argv[0] == name:
             command = import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
-    args = parser.parse_args(argv)
+    args = parser.parse_args(argv, argparse.Namespace(argv=argv))
     return command.run(args) or 0
 
 

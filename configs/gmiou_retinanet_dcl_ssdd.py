@@ -1,0 +1,35 @@
+# SSDD, and a pattern for one's own data: images small enough to need no splitting, in
+# data/ssdd/{train,test}/images, with DOTA labels in labelTxt beside them.
+# `gmiou train gmiou_retinanet_dcl_ssdd --data DIR` uses it as it is on any other such folder.
+_base_ = "gmiou_retinanet_dcl.py"
+
+metainfo = dict(classes=("ship",))
+model = dict(bbox_head=dict(num_classes=1))
+train_dataloader = dict(
+    batch_size=8,
+    dataset=dict(
+        data_root="data/ssdd/train",
+        metainfo=metainfo,
+        filter_cfg=None,
+        pipeline=[
+            dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
+            dict(type="LoadScene", size=512),
+            dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
+            dict(
+                type="mmdet.RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]
+            ),
+            dict(type="mmdet.PackDetInputs"),
+        ],
+    ),
+)
+val_dataloader = test_dataloader = dict(
+    dataset=dict(
+        data_root="data/ssdd/test",
+        metainfo=metainfo,
+        pipeline=[dict(type="LoadScene", size=512), dict(type="mmdet.PackDetInputs")],
+    )
+)
+
+optim_wrapper = dict(optimizer=dict(lr=0.005))
+# The whole run is shorter than a compilation.
+fast = dict(compile=False)

@@ -1,0 +1,62 @@
+"""What `train` and `test` share: their flags, and starting on one process or several."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine.launch import launch
+from gmiou_mmrotate.errors import GmiouError
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--work-dir", help="for logs and results (default: work_dirs/CONFIG)")
+    parser.add_argument("--size", type=int, help="side of the network's input, in px")
+    parser.add_argument("--labels", help="the scenes' labelTxt, for tiles split by MMRotate")
+    parser.add_argument(
+        "--gpus", type=int, help="start this many ranks; with no GPU, as CPU processes"
+    )
+    parser.add_argument(
+        "--cfg-options", nargs="+", action=DictAction, metavar="KEY=VALUE", help="config overrides"
+    )
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
+
+
+def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -> None:
+    cfg.launcher = args.launcher
+    if args.size is not None:
+        configuration.set_input_size(cfg, args.size)
+    cfg.merge_from_dict(args.cfg_options or {})
+    default = cfg.get("work_dir") or f"work_dirs/{Path(args.config).stem}"
+    cfg.work_dir = args.work_dir or default
+    if args.labels:
+        if not (metric := scene_metric(cfg, evaluator)):
+            raise GmiouError(f"--labels needs a config whose {evaluator} is DOTASceneMetric")
+        metric["labels"] = args.labels
+
+
+def scene_metric(cfg: Config, evaluator: str) -> Any:
+    metrics = cfg.get(evaluator) or []
+    metrics = [metrics] if isinstance(metrics, dict) else metrics
+    return next((metric for metric in metrics if metric.get("type") == "DOTASceneMetric"), None)
+
+
+def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> int:
+    configuration.require_data(cfg, stages)
+    if args.gpus is not None and args.launcher == "none":
+        # Found here, a fault is told once and not by every rank.
+        configuration.settle_classes(cfg)
+        Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
+        return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
+    getattr(build_runner(cfg), args.command)()
+    return 0
+
+
+def build_runner(cfg: Config) -> Any:
+    from mmengine.registry import RUNNERS
+
+    cfg.setdefault("runner_type", "GMIoURunner")
+    return RUNNERS.build(cfg)

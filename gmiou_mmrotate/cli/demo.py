@@ -1,0 +1,63 @@
+"""`gmiou demo`"""
+
+import argparse
+from pathlib import Path
+
+import cv2
+
+from gmiou_mmrotate.cli._jobs import build_runner
+from gmiou_mmrotate.dota.detections import read_detections
+from gmiou_mmrotate.dota.drawing import draw_polygons
+from gmiou_mmrotate.dota.drawn import write_scenes
+from gmiou_mmrotate.dota.folders import IMAGES, LABELS
+from gmiou_mmrotate.dota.images import find_images, read_image
+from gmiou_mmrotate.dota.split import split_scenes
+from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import write_atomically
+
+_SCENES = {"train": 40, "val": 6}
+_SCENE_SIZE = 544
+_GAP = {"train": 32, "val": 64}
+_SHOWN_SCORE = 0.3
+_MARKER = ".gmiou-demo"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, default=Path("work_dirs/demo"))
+
+
+def run(args: argparse.Namespace) -> None:
+    out = args.out
+    if out.is_dir() and any(out.iterdir()) and not (out / _MARKER).exists():
+        raise GmiouError(f"{out} holds other files: give --out a new or empty folder")
+    write_atomically(out / _MARKER, "")
+    cfg = configuration.load_config("gmiou_retinanet_dcl_demo")
+    for seed, (stage, count) in enumerate(_SCENES.items()):
+        print(f"Drawing and splitting {count} {stage} scenes")
+        scenes, tiles = out / "drawn" / stage, out / "split" / stage
+        write_scenes(scenes, count, _SCENE_SIZE, seed)
+        split_scenes(
+            scenes / IMAGES, scenes / LABELS, tiles, configuration.input_size(cfg), _GAP[stage]
+        )
+        configuration.set_data(cfg, stage, tiles)
+    configuration.set_data(cfg, "test", out / "split" / "val")
+    cfg.work_dir = str(out)
+    cfg.val_evaluator = {**cfg.val_evaluator, "out_dir": str(out)}
+    # MMEngine opens with pages of settings, which its log file keeps anyway.
+    cfg.log_level = "WARNING"
+    runner = build_runner(cfg)
+    for handler in runner.logger.handlers:
+        handler.setLevel("INFO")
+    runner.train()
+    _draw_detections(out)
+    print(f"Scores: {out / 'metrics.json'}\nPicture: {out / 'detections.png'}")
+
+
+def _draw_detections(out: Path) -> None:
+    found = read_detections(out / "scenes")
+    name, path = next(iter(find_images(out / "drawn" / "val" / IMAGES).items()))
+    on_scene = found.image_ids == (found.images.index(name) if name in found.images else -1)
+    shown = found.select(on_scene & (found.scores > _SHOWN_SCORE))
+    picture = draw_polygons(read_image(path), shown.polygons, shown.class_ids, shown.classes)
+    write_atomically(out / "detections.png", cv2.imencode(".png", picture)[1].data)

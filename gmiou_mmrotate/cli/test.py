@@ -1,0 +1,66 @@
+"""`gmiou test`"""
+
+import argparse
+from pathlib import Path
+
+from mmengine.config import Config
+
+from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job, scene_metric
+from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine.checkpoint import Description, local_copy, read_checkpoint
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument("checkpoint")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        help="the folder to test on, with the checkpoint's classes and input size",
+    )
+    parser.add_argument(
+        "--out",
+        help="for detections and scores or the submission (default: WORK_DIR/test); "
+        "a name ending in .pkl gets MMRotate's dump as well",
+    )
+    parser.add_argument("--show", action="store_true", help="show each image's detections")
+    parser.add_argument("--show-dir", help="save those pictures under this folder")
+    parser.add_argument("--wait-time", type=float, default=2, help="seconds between pictures")
+    add_job_arguments(parser)
+
+
+def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
+    dump = bool(args.out) and args.out.endswith((".pkl", ".pickle"))
+    if metric := scene_metric(cfg, "test_evaluator"):
+        default = metric.get("out_dir") or str(Path(cfg.work_dir) / "test")
+        metric["out_dir"] = args.out if args.out and not dump else default
+    if dump:
+        metrics = (
+            cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
+        )
+        cfg.test_evaluator = [*metrics, dict(type="mmdet.DumpDetResults", out_file_path=args.out)]
+    if args.show or args.show_dir:
+        cfg.visualizer = dict(type="RotLocalVisualizer", name="visualizer")
+        cfg.default_hooks.visualization = dict(
+            type="mmdet.DetVisualizationHook",
+            draw=True,
+            show=args.show,
+            wait_time=args.wait_time,
+            test_out_dir=args.show_dir,
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    cfg = configuration.load_config(args.config)
+    configuration.drop_stages(cfg, "train", "val")
+    description = Description.of(read_checkpoint(local_copy(args.checkpoint)))
+    if description and (args.data or not configuration.states_classes(cfg)):
+        configuration.set_classes(cfg, description.classes)
+    if args.data:
+        configuration.set_data(cfg, "test", args.data)
+        if description and description.input_size != configuration.input_size(cfg):
+            configuration.set_input_size(cfg, description.input_size)
+    apply_job_arguments(cfg, args, "test_evaluator")
+    cfg.load_from, cfg.resume = args.checkpoint, False
+    _set_outputs(cfg, args)
+    return run_job(cfg, args, ("test",))

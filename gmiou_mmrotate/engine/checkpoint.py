@@ -1,0 +1,149 @@
+"""Checkpoints that are data: tensors and plain values, written whole, read without running code."""
+
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import torch
+
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import atomic_path
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    """What it takes to use a checkpoint's weights without its config.
+
+    Args:
+        classes: The class names, in the order of the head's outputs.
+        model: The config's `model`, as plain data.
+        input_size: The side of the square that the network saw.
+        tile_size: The side, in the scene's pixels, that was scaled to `input_size`: the tiles' or,
+            for unsplit images, the longest one's.
+        tiled: Whether it trained on tiles, so that a small scene is padded and not enlarged.
+    """
+
+    classes: list[str]
+    model: dict[str, Any]
+    input_size: int
+    tile_size: int
+    tiled: bool
+
+    def to_entry(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def of(cls, checkpoint: Mapping[str, Any]) -> "Description | None":
+        """None for a checkpoint that is not ours."""
+        if "gmiou" not in checkpoint:
+            return None
+        return cls(**{key: value for key, value in checkpoint["gmiou"].items() if key != "format"})
+
+
+def plain(value: Any) -> Any:
+    """`value` in the few types that `torch.load(weights_only=True)` takes."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous()
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list | range):
+        return (tuple if isinstance(value, tuple) else list)(plain(item) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, str | Path):
+        return str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    raise GmiouError(f"a checkpoint holds plain data only, not a {type(value).__name__}")
+
+
+def write_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
+    data = plain(checkpoint)
+    for name, weights in data["state_dict"].items():
+        if not weights.isfinite().all():
+            raise GmiouError(
+                f"{name} is not finite, so {path.name} was not written; lower the rate and "
+                "--resume from the last checkpoint"
+            )
+    # Through memory, since torch's own writer hides a full disk behind an unrelated error.
+    content = io.BytesIO()
+    torch.save(data, content)
+    with atomic_path(path) as aside, aside.open("wb") as file:
+        file.write(content.getbuffer())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+class _Inert(dict):
+    """Takes the place of each class and function that a foreign checkpoint names."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def local_copy(source: str) -> Path:
+    """A path as it is; a URL's file, downloaded once into torch's cache."""
+    if not str(source).startswith(("http://", "https://")):
+        return Path(source)
+    path = Path(torch.hub.get_dir()) / "checkpoints" / quote(source, safe="")[-200:]
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(source, str(path))
+    return path
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """One of ours, whole; of any other, such as MMRotate's, the `state_dict` alone."""
+    with Path(path).expanduser().open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            checkpoint = _load_as_data(file)
+        except Exception as error:
+            raise GmiouError(
+                f"{path} is truncated, or is no checkpoint that can be read without running code"
+            ) from error
+    if isinstance(checkpoint, dict) and isinstance(checkpoint.get("gmiou"), dict):
+        if (version := checkpoint["gmiou"].get("format")) != FORMAT:
+            raise GmiouError(f"{path} has checkpoint format {version}: upgrade gmiou_mmrotate")
+        return checkpoint
+    weights = checkpoint.get("state_dict", checkpoint) if isinstance(checkpoint, dict) else None
+    if not (isinstance(weights, dict) and weights and all(map(torch.is_tensor, weights.values()))):
+        raise GmiouError(f"{path} holds no model weights")
+    return {"state_dict": {name.removeprefix("module."): value for name, value in weights.items()}}
+
+
+def _load_as_data(file: io.BufferedReader) -> Any:
+    serialization = torch.serialization
+    if torch.__version__ < "2.6" or not serialization._is_zipfile(file):
+        return torch.load(file, map_location="cpu", weights_only=True)
+    foreign = serialization.get_unsafe_globals_in_checkpoint(file)
+    file.seek(0)
+    with serialization.safe_globals([(_Inert, name) for name in foreign]):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def require_same_weights(model: torch.nn.Module, weights: Mapping[str, Any], source: Any) -> None:
+    """MMEngine only warns of a mismatch, and then scores the layers it left random."""
+    wanted = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    found = {name: tensor.shape for name, tensor in weights.items()}
+    for name in {**wanted, **found}:
+        if wanted.get(name) != found.get(name) and not name.endswith("num_batches_tracked"):
+            shapes = (tuple(side[name]) if name in side else "absent" for side in (found, wanted))
+            raise GmiouError(
+                "{} does not fit this config: {} is {} in it and {} in the model".format(
+                    source, name, *shapes
+                )
+            )

@@ -1,0 +1,80 @@
+"""Starting the ranks of a job, and joining them."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+import torch
+from torch import distributed
+
+from gmiou_mmrotate.errors import GmiouError
+
+
+def cores_per_rank(ranks: int | None = None) -> int:
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+    return max(1, (cores or 1) // (ranks or int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+
+
+def _backend(env_cfg: Mapping[str, Any]) -> str:
+    if not torch.cuda.is_available():
+        return "gloo"
+    return env_cfg.get("dist_cfg", {}).get("backend", "nccl")
+
+
+def join_ranks(env_cfg: Mapping[str, Any]) -> None:
+    """MMEngine's launch needs a GPU a rank. Over gloo, ranks may share one or have none."""
+    if distributed.is_initialized() or _backend(env_cfg) != "gloo":
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    distributed.init_process_group("gloo")
+
+
+def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> int:
+    """Run `gmiou COMMAND` as `ranks` processes under torchrun, with MMRotate's variables."""
+    from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    gpus = torch.cuda.device_count()
+    if ranks < 1:
+        raise GmiouError(f"GPUS must be 1 or more, not {ranks}")
+    if _backend(env_cfg) == "nccl" and ranks > gpus:
+        raise GmiouError(
+            f"{ranks} GPUs were asked for and {gpus} can be seen: ask for {gpus}, with "
+            "--auto-scale-lr when training"
+        )
+    # GPU ranks leave their cores to the loader's workers.
+    os.environ.setdefault("OMP_NUM_THREADS", str(1 if gpus else cores_per_rank(ranks)))
+    # A failing rank has printed its reason, which torchrun's own report would bury.
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)
+    nodes = os.environ.get("NNODES", "1")
+    options = [f"--nnodes={nodes}", f"--nproc_per_node={ranks}"]
+    options += [
+        f"--node_rank={os.environ.get('NODE_RANK', '0')}",
+        f"--master_addr={os.environ.get('MASTER_ADDR', '127.0.0.1')}",
+        f"--master_port={os.environ.get('PORT', '29500')}",
+    ]
+    try:
+        run.run(run.parse_args([*options, "-m", "gmiou_mmrotate", *command, "--launcher=pytorch"]))
+    except ChildFailedError as failures:
+        rank, failure = failures.get_first_failure()
+        if failure.exitcode < 0:
+            raise GmiouError(f"rank {rank} was killed by {failure.signal_name()}") from None
+        print(f"gmiou: rank {rank} failed, as it says above", file=sys.stderr)
+        return failure.exitcode
+    except SignalException as stop:
+        if stop.sigval == signal.SIGINT:
+            raise KeyboardInterrupt from None
+        return 128 + stop.sigval
+    except RuntimeError as error:
+        if "EADDRINUSE" not in str(error):
+            raise
+        raise GmiouError("the job's port is taken: choose another, as in PORT=29501") from None
+    return 0

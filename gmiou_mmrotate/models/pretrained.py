@@ -1,0 +1,35 @@
+"""Backbone weights from `hf://OWNER/MODEL` or a local `.safetensors` file, for `init_cfg`."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.runner import CheckpointLoader
+from safetensors.torch import load_file
+from torch import Tensor
+
+from gmiou_mmrotate.errors import GmiouError
+
+_HUB = "hf://"
+
+
+def _download(model: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(model, "model.safetensors")
+    except Exception as error:
+        raise GmiouError(
+            f"cannot download {model} from huggingface.co ({type(error).__name__}); for a local "
+            "file, pass --cfg-options model.backbone.init_cfg.checkpoint=FILE"
+        ) from error
+
+
+def _load(filename: str, map_location: Any = None) -> dict[str, Tensor]:
+    path = _download(filename.removeprefix(_HUB)) if filename.startswith(_HUB) else filename
+    weights = load_file(Path(path).expanduser())
+    # A backbone has no use for the ImageNet classifier.
+    return {name: value for name, value in weights.items() if not name.startswith("fc.")}
+
+
+def register_weight_sources() -> None:
+    CheckpointLoader.register_scheme([_HUB, r"[^:]*\.safetensors$"], _load, force=True)

@@ -1,0 +1,58 @@
+"""Times every row of docs/performance.md beside its peer, and prints the table.
+
+python -m tools.benchmarks [--device cuda] [--mmcv-ops FOLDER] [--only training ops]
+"""
+
+import argparse
+import logging
+import platform
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+import gmiou_mmrotate  # noqa: F401  (before mmdet, for the stand-in ops)
+from gmiou_mmrotate.engine.launch import cores_per_rank
+from gmiou_mmrotate.files import write_atomically
+from tools.benchmarks import mmcv_ops
+from tools.benchmarks.timing import table
+
+SUITES = {
+    "cuda": ("training", "end_to_end", "prediction", "losses", "ops"),
+    "cpu": ("splitting", "scoring", "prediction", "losses", "ops"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=SUITES, default=default)
+    parser.add_argument("--only", nargs="+", choices=sorted({*SUITES["cuda"], *SUITES["cpu"]}))
+    parser.add_argument(
+        "--mmcv-ops",
+        type=Path,
+        help="where mmcv's own ops are, or are to be, built if the installed mmcv has none",
+    )
+    parser.add_argument("--out", type=Path, help="a Markdown file for the table")
+    args = parser.parse_args()
+
+    if args.mmcv_ops:
+        if not any(args.mmcv_ops.glob(f"{mmcv_ops.NAME}.*")):
+            mmcv_ops.build(args.mmcv_ops)
+        mmcv_ops.use(args.mmcv_ops)
+    logging.disable(logging.WARNING)
+    machine = torch.cuda.get_device_name() if args.device == "cuda" else platform.machine()
+    heading = f"{machine}, {cores_per_rank()} cores, torch {torch.__version__}"
+    rows = []
+    for suite in args.only or SUITES[args.device]:
+        for row in import_module(f"tools.benchmarks.{suite}").rows(args.device):
+            print(row, file=sys.stderr, flush=True)
+            rows.append(row)
+            if args.out:
+                write_atomically(args.out, f"{heading}\n\n{table(rows)}\n")
+    print(f"{heading}\n\n{table(rows)}")
+
+
+if __name__ == "__main__":
+    main()

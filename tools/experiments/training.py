@@ -1,0 +1,217 @@
+"""Trains each variant of a study over several seeds, and prints its table.
+
+    python -m tools.experiments.training STUDY... --ssdd data/ssdd --out work_dirs/studies
+
+Every fifth training image is held out for choosing among variants; the test split only reports.
+Finished runs are kept in OUT/runs.jsonl and are not run again.
+"""
+
+import argparse
+import gc
+import json
+import multiprocessing
+import shutil
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gmiou_mmrotate.dota.drawn import write_scenes
+from gmiou_mmrotate.dota.folders import IMAGES, LABELS, open_folder
+from tools.experiments import variants
+from tools.experiments.variants import Changes
+
+SSDD_CONFIG = "gmiou_retinanet_dcl_ssdd"
+KEYS = ("AP50", "AP75", "AP50:95")
+EPOCHS = 12
+
+
+def _short_run(**changes: Any) -> Changes:
+    return {
+        **variants.SMALL,
+        "train_cfg.max_epochs": EPOCHS,
+        "optim_wrapper.optimizer": dict(_delete_=True, type="AdamW", lr=3e-4, weight_decay=0.05),
+        "param_scheduler": [
+            dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=100),
+            dict(type="CosineAnnealingLR", T_max=EPOCHS, convert_to_iter_based=True),
+        ],
+        **changes,
+    }
+
+
+class Study(NamedTuple):
+    data: str
+    shared: Changes
+    variants: dict[str, Changes]
+
+
+def _pick(*names: str) -> dict[str, Changes]:
+    every = {**variants.BOX_LOSSES, **variants.ANGLE_CODES}
+    return {name: every[name] for name in names}
+
+
+STUDIES = {
+    "losses": Study("held_out", _short_run(), {**variants.BOX_LOSSES, **variants.ANGLE_CODES}),
+    "squares": Study(
+        "drawn",
+        _short_run(size=160),
+        {**_pick("Smooth L1", "KFIoU", "GMIoU", "Exact IoU, DIoU penalty"), **variants.ANGLE_CODES},
+    ),
+    "recipe": Study("held_out", _short_run(), variants.RECIPE),
+    "plain": Study("held_out", _short_run(), {"Fast path": {}, "Plain path": {"fast": False}}),
+    "full": Study(
+        "ssdd",
+        {},
+        {
+            "KFIoU": variants.BOX_LOSSES["KFIoU"],
+            "Default": {},
+            "Tuned": {"config": "gmiou_retinanet_tuned"},
+        },
+    ),
+}
+# The runs of `losses` that are also scored on the way, for the convergence plot.
+CURVES = ("GMIoU", "KFIoU")
+
+
+def prepare(data: str, ssdd: Path, out: Path) -> dict[str, Path]:
+    """The folders to train, choose and report on."""
+    if data == "ssdd":
+        return {"train": ssdd / "train", "test": ssdd / "test"}
+    folders = {stage: out / "data" / data / stage for stage in ("train", "val", "test")}
+    if data == "drawn":
+        for seed, (folder, count) in enumerate(zip(folders.values(), (480, 120, 120), strict=True)):
+            write_scenes(folder, count, 160, seed)
+        return folders
+    source = open_folder(ssdd / "train")
+    for index, name in enumerate(source.images):
+        for kind, path in ((IMAGES, source.images[name]), (LABELS, source.labels[name])):
+            (folder := folders["train" if index % 5 else "val"] / kind).mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copyfile(path, folder / path.name)
+    return {**folders, "test": ssdd / "test"}
+
+
+def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) -> dict[str, Any]:
+    import torch
+
+    from gmiou_mmrotate import GMIoURunner
+    from gmiou_mmrotate.engine import configuration
+
+    changes = dict(changes)
+    cfg = configuration.load_config(changes.pop("config", SSDD_CONFIG))
+    for stage, folder in folders.items():
+        configuration.set_data(cfg, stage, folder)
+    configuration.set_classes(cfg, None)
+    if size := changes.pop("size", None):
+        configuration.set_input_size(cfg, size)
+    if augment := changes.pop("augment", None):
+        cfg.train_dataloader.dataset.pipeline.insert(-1, augment)
+    # Area AP, since the 11-point rule cannot pass 0.91 while one object is missed.
+    cfg.val_evaluator = cfg.test_evaluator = dict(type="DOTASceneMetric", ap_rule="area")
+    cfg.update(log_level="ERROR", randomness=dict(seed=seed), experiment_name=f"{time.time()}")
+    cfg.default_hooks.checkpoint = None
+    cfg.train_cfg.val_interval = 2 if curve else 10**6
+    if "val" not in folders:
+        configuration.drop_stages(cfg, "val")
+    cfg.merge_from_dict(changes)
+    with tempfile.TemporaryDirectory() as cfg.work_dir:
+        runner = GMIoURunner.from_cfg(cfg)
+        runner.train()
+        # Not `runner.test()`, which would start the weight average anew.
+        scores = runner.test_loop.run()
+    result = {"test": {key: scores[f"dota/{key}"] for key in KEYS}}
+    if "val" in folders:
+        history = {key: runner.message_hub.get_scalar(f"val/dota/{key}").data[0] for key in KEYS}
+        result["val"] = {key: float(values[-1]) for key, values in history.items()}
+        result["curve"] = history["AP50:95"].tolist()
+    del runner
+    gc.collect()
+    torch.cuda.empty_cache()
+    return result
+
+
+def table(runs: list[dict], names: list[str]) -> str:
+    def cell(group: list[dict], split: str, key: str) -> str:
+        values = [100 * run[split][key] for run in group]
+        spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+        return f"{statistics.mean(values):.1f}{spread}"
+
+    columns = [("test", key) for key in KEYS]
+    columns = [("val", KEYS[-1]), *columns] if "val" in runs[0] else columns
+    titles = [f"{'Held-out' if split == 'val' else 'Test'} {key}" for split, key in columns]
+    lines = [["Variant", "Seeds", *titles], ["---"] * (2 + len(titles))]
+    for name in names:
+        if group := [run for run in runs if run["variant"] == name]:
+            lines.append([name, str(len(group)), *(cell(group, *column) for column in columns)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot_convergence(runs: list[dict], path: Path) -> None:
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure((5, 3.2), layout="tight")).subplots()
+    for name in CURVES:
+        if curves := [run["curve"] for run in runs if run["variant"] == name]:
+            values = 100 * np.array(curves)
+            epochs = 2 * np.arange(1, values.shape[1] + 1)
+            axes.plot(epochs, values.mean(0), marker="o", label=name)
+            axes.fill_between(epochs, values.min(0), values.max(0), alpha=0.2)
+    axes.set(xlabel="Epoch", ylabel="Held-out AP50:95")
+    axes.legend()
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    from mmengine.config import DictAction
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--ssdd", type=Path, default=Path("data/ssdd"))
+    parser.add_argument("--out", type=Path, default=Path("work_dirs/studies"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--variants", nargs="+", help="run these alone")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--cfg-options", nargs="+", action=DictAction, default={})
+    args = parser.parse_args()
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    (log := args.out / "runs.jsonl").touch()
+    runs = [json.loads(line) for line in log.read_text().splitlines()]
+    done = {(run["study"], run["variant"], run["seed"]) for run in runs}
+    wanted = [
+        (study, name, seed)
+        for seed in range(args.seeds)
+        for study in args.studies
+        for name in STUDIES[study].variants
+        if (study, name, seed) not in done and name in (args.variants or [name])
+    ]
+    sets = {STUDIES[study].data for study, _, _ in wanted}
+    folders = {data: prepare(data, args.ssdd, args.out) for data in sets}
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        pending = {}
+        for study, name, seed in wanted:
+            data, shared, options = STUDIES[study]
+            changes = {**shared, **options[name], **args.cfg_options}
+            curve = study == "losses" and name in CURVES
+            future = pool.submit(train, changes, folders[data], seed, curve)
+            pending[future] = dict(study=study, variant=name, seed=seed)
+        for future in as_completed(pending):
+            if error := future.exception():
+                print(f"{pending[future]} failed: {error!r}", flush=True)
+                continue
+            runs.append({**pending[future], **future.result()})
+            with log.open("a") as file:
+                print(json.dumps(runs[-1]), file=file)
+    for study in args.studies:
+        if own := [run for run in runs if run["study"] == study]:
+            print(f"\n{study}\n\n{table(own, list(STUDIES[study].variants))}")
+            if study == "losses":
+                plot_convergence(own, args.out / "convergence.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+"""`gmiou train`, under MMRotate's name for it."""
+
+import sys
+
+from gmiou_mmrotate.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
