@@ -132,7 +132,7 @@ def _report(out: Path, files: DataFolder, summary: SplitSummary, seconds: float)
     )
     notes = {
         "reused": "tile(s) were there already",
-        "oversized": "object(s) fit no tile: each is kept, as truncated, in the tile with most of it",
+        "oversized": "object(s) fit no tile: each is kept, as truncated, in its best one",
         "degenerate": "object(s) have no area and are left out",
         "outside": "object(s) lie outside their scene and are in no tile",
     }

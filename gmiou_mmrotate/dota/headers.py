@@ -3,10 +3,10 @@
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ExifTags import Base as Tag
-from PIL.Image import Image
 
 from gmiou_mmrotate.errors import GmiouError
 
@@ -15,9 +15,11 @@ MAX_DECODED_PIXELS = 2**30
 # A larger TIFF is read by window.
 MAX_DECODED_TIFF_PIXELS = 8192**2
 
+_GEO_KEY_DIRECTORY = 34735  # GeoTIFF's tag
+
 # Chosen by content, as scraped files often have the wrong suffix. `PIL.Image.open` would do that
 # too, but has a process-wide pixel limit that ordinary aerial scenes pass.
-_READERS = {
+_READERS: dict[bytes, Any] = {
     b"\x89P": PngImagePlugin.PngImageFile,
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -33,7 +35,9 @@ class Header:
     height: int
     grey: bool
     deep: bool  # 16 bits a channel
-    tiff_with_alpha: bool
+    alpha: bool
+    tiff: bool
+    geo_keys: bool
 
 
 def unreadable(path: Path) -> GmiouError:
@@ -76,11 +80,12 @@ def read_header(path: Path) -> Header | None:
     # Pillow's mode for 16-bit colour is plain "RGB", so look at the depth in PNG's header.
     deep = image.format == "PNG" and start[24] == 16
     grey = start[25] in (0, 4) if image.format == "PNG" else image.mode in ("1", "L", "LA")
-    return Header(width, height, grey, deep, is_tiff and image.mode in ("LA", "RGBA"))
+    geo_keys = is_tiff and _GEO_KEY_DIRECTORY in image.tag_v2
+    return Header(width, height, grey, deep, image.mode in ("LA", "RGBA"), is_tiff, geo_keys)
 
 
-def _is_plain(tiff: Image) -> bool:
-    tags = tiff.tag_v2  # type: ignore[attr-defined]
+def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:
+    tags = tiff.tag_v2
     return (
         tiff.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
         and tags.get(Tag.SamplesPerPixel, 1) == len(tiff.getbands())

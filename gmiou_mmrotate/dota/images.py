@@ -91,8 +91,8 @@ class _DecodedScene(Scene):
 
     def _decoded(self) -> np.ndarray:
         if self._pixels is None:
-            decode = _decode_without_alpha if self._header.tiff_with_alpha else _decode
-            pixels = decode(self.path)
+            tiff_with_alpha = self._header.tiff and self._header.alpha
+            pixels = (_decode_without_alpha if tiff_with_alpha else _decode)(self.path)
             if pixels is None or pixels.shape[:2] != (self.height, self.width):
                 raise unreadable(self.path)
             self._pixels = pixels
