@@ -15,7 +15,7 @@ MAX_DECODED_PIXELS = 2**30
 # A larger TIFF is read by window.
 MAX_DECODED_TIFF_PIXELS = 8192**2
 
-_GEO_KEY_DIRECTORY = 34735  # GeoTIFF's tag
+_GEO_KEY_DIRECTORY, _GDAL_METADATA = 34735, 42112  # TIFF tags
 
 # Chosen by content, as scraped files often have the wrong suffix. `PIL.Image.open` would do that
 # too, but has a process-wide pixel limit that ordinary aerial scenes pass.
@@ -35,8 +35,8 @@ class Header:
     height: int
     grey: bool
     deep: bool  # 16 bits a channel
-    alpha: bool
     tiff: bool
+    tiff_alpha: bool  # a last band that may as well be infrared
     geo_keys: bool
 
 
@@ -81,7 +81,8 @@ def read_header(path: Path) -> Header | None:
     deep = image.format == "PNG" and start[24] == 16
     grey = start[25] in (0, 4) if image.format == "PNG" else image.mode in ("1", "L", "LA")
     geo_keys = is_tiff and _GEO_KEY_DIRECTORY in image.tag_v2
-    return Header(width, height, grey, deep, image.mode in ("LA", "RGBA"), is_tiff, geo_keys)
+    tiff_alpha = is_tiff and image.mode in ("LA", "RGBA")
+    return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys)
 
 
 def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:
@@ -91,5 +92,6 @@ def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:
         and tags.get(Tag.SamplesPerPixel, 1) == len(tiff.getbands())
         and max(tags.get(Tag.BitsPerSample, (1,))) <= 8
         and set(tags.get(Tag.SampleFormat, (1,))) == {1}
+        and "colorinterp" not in str(tags.get(_GDAL_METADATA))  # bands in an order of their own
         and tiff.width * tiff.height <= MAX_DECODED_TIFF_PIXELS
     )

@@ -33,7 +33,8 @@ def find_images(folder: Path | str) -> dict[str, Path]:
 def open_scene(path: Path | str, bands: Bands = AUTOMATIC) -> Iterator[Scene]:
     """Open an image of any size to read tiles from it, fastest in the order of `windows`."""
     path = Path(path)
-    if header := read_header(path):
+    header = read_header(path)
+    if header and not (header.tiff_alpha and bands.order):
         yield _DecodedScene(path, header, bands)
         return
     try:
@@ -69,7 +70,9 @@ class _DecodedScene(Scene):
 
     @property
     def conversion(self) -> str | None:
-        return None if self._as_stored else describe(self._order, self._range())
+        if self._as_stored and not self._header.tiff_alpha:
+            return None
+        return describe(self._order, self._range())
 
     def memory(self, size: int) -> int:
         # OpenCV's own image and NumPy's copy of it exist together for a moment.
@@ -91,8 +94,7 @@ class _DecodedScene(Scene):
 
     def _decoded(self) -> np.ndarray:
         if self._pixels is None:
-            tiff_with_alpha = self._header.tiff and self._header.alpha
-            pixels = (_decode_without_alpha if tiff_with_alpha else _decode)(self.path)
+            pixels = (_decode_without_alpha if self._header.tiff_alpha else _decode)(self.path)
             if pixels is None or pixels.shape[:2] != (self.height, self.width):
                 raise unreadable(self.path)
             self._pixels = pixels

@@ -61,6 +61,8 @@ def open_source(source: Path, source_format: str | None = None) -> Source:
     if found == ["xml"] and signs["xml"]:
         return _open_xml(source, files)
     if found == ["dota"] and signs["dota"]:
+        if "" not in dota_folders and (source / "test" / IMAGES).is_dir():
+            dota_folders["test"] = source / "test"  # which often has no labels
         return Source("dota", {name: open_folder(path) for name, path in dota_folders.items()})
     raise GmiouError(
         f"{source} has no labels: expected images with labels/, XML files or {LABELS}/"

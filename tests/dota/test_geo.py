@@ -1,0 +1,89 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import shapely
+
+from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.geo import read_georeference, to_geojson
+from gmiou_mmrotate.errors import GmiouError
+
+rasterio = pytest.importorskip("rasterio")
+Affine, GroundControlPoint = rasterio.Affine, rasterio.control.GroundControlPoint
+
+ORIGIN = np.array([391_000, 5_820_000])  # Berlin, in UTM zone 33
+CORNERS = np.array([[10.25, 20], [60, 25.5], [58, 45], [8, 40]])
+
+
+def scene(folder, **place):
+    with rasterio.open(folder / "a.tif", "w", "GTiff", 100, 100, 1, dtype="uint8", **place):
+        return folder / "a.tif"
+
+
+def features(path, *polygons):
+    count = len(polygons)
+    detections = Detections(["a"], ["ship"], [0] * count, [0] * count, [0.75] * count, polygons)
+    collection = json.loads(json.dumps(to_geojson(detections, read_georeference(path))))
+    assert collection.keys() == {"type", "features"} and collection["type"] == "FeatureCollection"
+    return collection["features"]
+
+
+def to_utm(degrees, meridian):
+    """Krüger's series for WGS 84, good to a millimetre: an oracle that shares nothing with PROJ."""
+    longitude, latitude = np.radians(np.array(degrees) - (meridian, 0)).T
+    n = 1 / (2 * 298.257223563 - 1)
+    radius, e = 6378137 / (1 + n) * (1 + n**2 / 4 + n**4 / 64), 2 * n**0.5 / (1 + n)
+    t = np.sinh(np.arctanh(np.sin(latitude)) - e * np.arctanh(e * np.sin(latitude)))
+    z = np.arctan(t / np.cos(longitude)) + 1j * np.arctanh(np.sin(longitude) / np.hypot(1, t))
+    alphas = (n / 2 - 2 * n**2 / 3 + 5 * n**3 / 16, 13 * n**2 / 48 - 3 * n**3 / 5, 61 * n**3 / 240)
+    z = 0.9996 * radius * (z + sum(a * np.sin(2 * j * z) for j, a in enumerate(alphas, 1)))
+    return np.stack([500_000 + z.imag, z.real], axis=-1)
+
+
+@pytest.mark.parametrize("by_control_points", [False, True])
+@pytest.mark.parametrize("corners", [CORNERS, CORNERS[::-1]])
+@pytest.mark.parametrize(
+    "matrix", [[[0.3, 0], [0, -0.3]], [[0.3, 0], [0, 0.3]], [[0.24, 0.18], [0.18, -0.24]]]
+)
+def test_corners_in_a_utm_scene(tmp_path, matrix, corners, by_control_points):
+    (a, b), (d, e) = matrix
+    transform = Affine(a, b, ORIGIN[0], d, e, ORIGIN[1])
+    grid = [(x, y) for x in (0, 100) for y in (0, 100)]
+    points = [GroundControlPoint(y, x, *(np.dot(matrix, (x, y)) + ORIGIN)) for x, y in grid]
+    place = {"gcps": points} if by_control_points else {"transform": transform}
+    (feature,) = features(scene(tmp_path, crs="EPSG:32633", **place), corners)
+
+    assert feature["properties"] == {"image": "a", "class": "ship", "score": 0.75}
+    (ring,) = feature["geometry"]["coordinates"]
+    assert len(ring) == 5 and ring[0] == ring[-1]
+    x, y = (np.array(ring) - ring[0]).T
+    assert (x[:-1] * y[1:] - x[1:] * y[:-1]).sum() > 0  # anticlockwise
+    pixels = (to_utm(ring, meridian=15) - ORIGIN) @ np.linalg.inv(matrix).T
+    assert np.linalg.norm(corners[:, None] - pixels, axis=-1).min(1).max() < 0.01
+
+
+def test_a_box_on_the_antimeridian_is_cut(tmp_path):
+    path = scene(tmp_path, crs="EPSG:4326", transform=Affine(0.001, 0, 179.97, 0, -0.001, -16))
+    crossing, beyond = (f["geometry"] for f in features(path, CORNERS, CORNERS + 30))
+    west, east = shapely.geometry.shape(crossing).geoms
+    assert west.bounds[2] == 180 and east.bounds[0] == -180
+    assert west.exterior.is_ccw and east.exterior.is_ccw
+    assert west.area + east.area == pytest.approx(shapely.Polygon(CORNERS).area * 1e-6)
+    assert beyond["coordinates"][0][0] == pytest.approx([-179.98975, -16.05])
+
+
+def test_no_detections(tmp_path):
+    assert features(scene(tmp_path, crs="EPSG:4326", transform=Affine.scale(0.1, -0.1))) == []
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_plain_images_have_no_georeference(tmp_path, name):
+    cv2.imwrite(str(tmp_path / name), np.zeros((5, 5), np.uint8))
+    assert read_georeference(tmp_path / name) is None
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", 'LOCAL_CS["site",UNIT["metre",1]]'])
+def test_a_crs_that_is_not_on_the_earth(tmp_path, crs):
+    with pytest.raises(GmiouError, match=r"a\.tif.*CRS"):
+        read_georeference(scene(tmp_path, crs=crs, transform=Affine(1, 0, 4e5, 0, -1, 5e6)))
