@@ -26,7 +26,7 @@ def compile_formulas(jit: Callable[..., Any], **names: Any) -> dict[str, Any]:
     return scope
 
 
-def _has_triton() -> bool:
+def has_triton() -> bool:
     try:
         version = import_module("triton").__version__
     except ImportError:
@@ -37,7 +37,7 @@ def _has_triton() -> bool:
 @cache
 def kernels_for(device: torch.device) -> ModuleType:
     """`ops.cuda` or `ops.cpu`, which offer the same functions."""
-    if device.type == "cuda" and _has_triton():
+    if device.type == "cuda" and has_triton():
         return import_module("gmiou_mmrotate.ops.cuda")
     if device.type != "cpu":
         warnings.warn(

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,9 +11,19 @@ import triton.language as tl
 
 from gmiou_mmrotate.ops import backends
 
+
+@triton.jit
+def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    # `tl.clamp` does not compile for Hopper in float64 when its bounds are symmetric.
+    return tl.minimum(tl.maximum(value, low), high)
+
+
+_xp = ModuleType("xp")
+vars(_xp).update(clamp=_clamp, __getattr__=lambda name: getattr(tl, name))
 # Triton looks up the names in annotations too.
-_annotations = dict.fromkeys(("Tensor", "Real", "Box", "bool"), tl.tensor)
-_formulas = backends.compile_formulas(triton.jit, xp=tl, **_annotations)
+_types = [name for module in backends.FORMULA_MODULES for name in vars(module) if name.istitle()]
+_annotations = dict.fromkeys([*_types, "bool", "float"], tl.tensor)
+_formulas = backends.compile_formulas(triton.jit, xp=_xp, tl=tl, **_annotations)
 describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
 
 

@@ -79,7 +79,7 @@ def _compare(
     rows = top + tl.arange(0, size)
     valid = rows < stop
     box = _box_at(table, tl.minimum(rows, stop - 1))
-    group_start = tl.load(group_starts + rows, valid, stop)
+    group_start = tl.load(group_starts + rows, valid, 0)
     places = tl.arange(0, 32)[:, None]
     first_word = tl.load(group_starts + top) // 32 + tl.program_id(1)
     for word in range(first_word, tl.cdiv(tl.minimum(top + size, stop), 32), tl.num_programs(1)):
@@ -87,7 +87,7 @@ def _compare(
         # Other programs are writing this chunk's part of `kept`, so only earlier parts are read.
         standing = tl.load(kept + columns, columns < start, 1) != 0
         near = may_meet(_box_at(table, tl.minimum(columns, stop - 1)), box) & standing
-        near = near & (columns >= group_start) & (columns < rows)
+        near = near & valid & (columns >= group_start) & (columns < rows)
         untested = tl.sum(near.to(tl.int32) << places, 0)
         # Few pairs are near, so each row works through its own, one bit a round.
         hits = tl.zeros_like(untested)
