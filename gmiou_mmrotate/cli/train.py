@@ -10,8 +10,6 @@ from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run
 from gmiou_mmrotate.engine import configuration
 from gmiou_mmrotate.errors import GmiouError
 
-_HELD_OUT = ("val", "valid", "test")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
@@ -37,11 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _point_at_data(cfg: Config, data: Path | None, held_out: Path | None) -> None:
     if data:
-        split = (data / "train").is_dir()
-        configuration.set_data(cfg, "train", data / "train" if split else data)
+        train, found = configuration.find_splits(data)
+        configuration.set_data(cfg, "train", train)
         configuration.set_classes(cfg, None)
-        candidates = (data / name for name in _HELD_OUT if split and (data / name).is_dir())
-        held_out = held_out or next(candidates, None)
+        held_out = held_out or found
         if not held_out:
             print(f"{data} has no val/ and --val-data is not given: training without validation")
             configuration.drop_stages(cfg, "val", "test")

@@ -15,6 +15,7 @@ from gmiou_mmrotate.errors import GmiouError
 DATASET = "DOTAFolderDataset"
 STAGES = ("train", "val", "test")
 _DEFAULT_INPUT_SIZE = 1024
+_HELD_OUT = ("val", "valid", "test")
 
 
 def load_config(name: str) -> Config:
@@ -52,6 +53,13 @@ def datasets(cfg: Config, stages: Sequence[str] = STAGES) -> Iterator[tuple[str,
 
 def _ours(cfg: Config, stages: Sequence[str] = STAGES) -> list[tuple[str, Any]]:
     return [(name, node) for name, node in datasets(cfg, stages) if node.get("type") == DATASET]
+
+
+def find_splits(data: Path) -> tuple[Path, Path | None]:
+    """The folders to train and to validate on, given one with `train/` or with `images/` itself."""
+    if not (data / "train").is_dir():
+        return data, None
+    return data / "train", next((data / n for n in _HELD_OUT if (data / n).is_dir()), None)
 
 
 def set_data(cfg: Config, stage: str, folder: Path) -> None:

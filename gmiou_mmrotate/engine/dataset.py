@@ -65,7 +65,7 @@ class DOTAFolderDataset(BaseDataset):
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
         self._refuse_to_shrink_scenes()
-        items = [
+        items: list[dict] = [
             dict(img_id=name, img_path=str(path), instances=[])
             for name, path in folder.images.items()
         ]
@@ -91,14 +91,18 @@ class DOTAFolderDataset(BaseDataset):
         return items
 
     def _refuse_to_shrink_scenes(self) -> None:
-        """A whole scene squeezed into one input would lose its small objects without a word."""
         size = next((t.size for t in self.pipeline.transforms if isinstance(t, LoadScene)), None)
-        if size and not self.tile_sizes and self.longest_image[0] > MAX_SHRINK * size:
-            side, path = self.longest_image
-            raise GmiouError(
-                f"{path} is {side} px long and would be shrunk to {size}: cut the images into "
-                f"tiles with gmiou split --size {size}, or pass a larger --size"
-            )
+        if size and not self.tile_sizes:
+            refuse_to_shrink(*self.longest_image, size)
+
+
+def refuse_to_shrink(side: int, path: Path, size: int) -> None:
+    """A whole scene squeezed into one input would lose its small objects without a word."""
+    if side > MAX_SHRINK * size:
+        raise GmiouError(
+            f"{path} is {side} px long and would be shrunk to {size}: cut the images into "
+            f"tiles with gmiou split --size {size}, or pass a larger --size"
+        )
 
 
 def training_scale(dataset: Any, input_size: int) -> tuple[int, bool]:
