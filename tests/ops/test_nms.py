@@ -1,22 +1,32 @@
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from gmiou_mmrotate import ops
+from gmiou_mmrotate.ops import cpu
 from tools.benchmarks.boxes import random_boxes
 
 
 def greedy(boxes, scores, threshold, labels):
-    """The rule as written, on rows of `box_iou`, which is tested against Shapely."""
+    """The rule as written, on rows of `box_iou`, which is tested against Shapely.
+
+    On the CPU those come from Numba, even when Triton's slow interpreter is in use.
+    """
     ranking = torch.from_numpy(np.argsort(-scores.cpu().numpy(), kind="stable")).to(boxes.device)
     boxes, labels = boxes[ranking], labels[ranking]
+    iou = (
+        ops.box_iou
+        if boxes.is_cuda
+        else partial(cpu.pairwise_iou, horizontal=False, over_first=False)
+    )
     dropped, kept = np.zeros(len(boxes), bool), []
     for start in range(0, len(boxes), 1000):
         rows = slice(start, start + 1000)
-        clashes = (ops.box_iou(boxes[rows], boxes) > threshold) & (labels[rows, None] == labels)
+        clashes = (iou(boxes[rows], boxes) > threshold) & (labels[rows, None] == labels)
         for i, clash in enumerate(clashes.cpu().numpy(), start):
             if not dropped[i]:
                 kept.append(i)

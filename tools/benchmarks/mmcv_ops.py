@@ -69,11 +69,14 @@ def build(folder: Path, sources: Path | None = None, cuda: bool | None = None) -
         binding.write_text(BINDING)
     kernels = [csrc / "pytorch" / "cuda" / f"{op}_cuda.cu" for op in CUDA_OPS] if cuda else []
     flags = ["-O3", "-DNDEBUG", *(["-DMMCV_WITH_CUDA"] if cuda else [])]
+    # A slim CUDA toolkit lacks headers such as cusparse.h, which torch's own wheels bring along.
+    wheels = Path(torch.__file__).parents[1].glob("nvidia/*/include")
+    spare_headers = [f"-Xcompiler=-idirafter,{headers}" for headers in wheels]
     cpp_extension.load(
         NAME,
         [str(path) for path in (binding, *kernels)],
         extra_cflags=flags,
-        extra_cuda_cflags=flags,
+        extra_cuda_cflags=[*flags, *spare_headers],
         extra_include_paths=[str(path) for path in (csrc, csrc / "common", csrc / "common/cuda")],
         build_directory=str(folder.resolve()),
     )
