@@ -37,5 +37,5 @@ def confusion_matrix(comparison: Comparison, min_score: float) -> np.ndarray:
     labelled = np.append(objects.class_ids, nothing)[found]
     np.add.at(matrix, (labelled[counted], detections.class_ids[counted]), 1)
     missed = np.setdiff1d(np.flatnonzero(~objects.ignored), found)
-    np.add.at(matrix, (objects.class_ids[missed], nothing), 1)
+    matrix[:, nothing] = np.bincount(objects.class_ids[missed], minlength=nothing + 1)
     return matrix

@@ -18,6 +18,7 @@ MAX_DETECTION_LINES = 20_000_000
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
 _ROW = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+_ROW_TYPE = np.dtype([("image", object), ("numbers", float, 9)])
 _ROWS_AT_ONCE = 16384
 
 
@@ -111,10 +112,9 @@ def _parse_block(path: Path, first: int, lines: Sequence[str]) -> tuple[Sequence
     """The image and the nine numbers of each row, in lines that are not all blank."""
     # NumPy takes the usual block whole. One with a fault or a spaced name goes row by row.
     with suppress(ValueError):
-        images, rests = zip(*[row for line in lines if (row := line.split(None, 1))], strict=True)
-        numbers = np.loadtxt(rests, comments=None, ndmin=2)
-        if numbers.shape == (len(images), 9) and np.abs(numbers).max() <= text.MAX_NUMBER:
-            return images, numbers
+        table = np.loadtxt(lines, _ROW_TYPE, comments=None, ndmin=1)
+        if np.abs(numbers := np.array(table["numbers"])).max() <= text.MAX_NUMBER:
+            return table["image"].tolist(), numbers
     rows = []
     for line_number, line in enumerate(lines, first):
         try:

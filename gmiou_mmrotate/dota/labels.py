@@ -34,7 +34,8 @@ DOTA_V2_CLASSES = (*DOTA_V15_CLASSES, "airport", "helipad")
 MAX_LABEL_LINES = 1_000_000
 
 _LEAST_AREA = 1e-6  # Collinear corners with fractions leave a rounding error, not 0.
-_HEADER = re.compile(r"\s*(#|[A-Za-z][A-Za-z _-]*:)")
+# A comment, or `key:value` with too few words to be an object in some other format.
+_HEADER = re.compile(r"\s*(#|[A-Za-z][A-Za-z _-]*:(?!(\s*\S+\s){7}\s*\S))")
 _ROW = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficulty]"
 
 

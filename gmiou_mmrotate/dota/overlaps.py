@@ -1,6 +1,7 @@
 """Which polygons overlap, found through a spatial index: the matcher and NMS."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -20,6 +21,7 @@ class Shapes:
 
     def __init__(self, polygons: np.ndarray, groups: np.ndarray) -> None:
         self.polygons = polygons
+        self.groups = groups
         self.areas = areas(polygons)
         self.bounds = bounds(polygons)
         # Each group has its own cell of a square grid, so that one index serves them all.
@@ -30,6 +32,10 @@ class Shapes:
 
     def index(self, rows: np.ndarray) -> "Index":
         return Index(self._boxes, rows)
+
+    @cached_property
+    def everything(self) -> "Index":
+        return self.index(np.arange(len(self.areas)))
 
     def above(
         self, a: np.ndarray, b: np.ndarray, threshold: float
@@ -99,10 +105,9 @@ def suppress(
         clash = ~spare(a, b, ious) if spare else slice(None)
         return a[clash], b[clash]
 
-    rank = np.zeros(len(shapes.areas), dtype=np.int64)
+    rank = np.full(len(shapes.areas), -1)
     rank[ranking] = np.arange(len(ranking))
-    alive = np.ones(len(rank), dtype=bool)
-    everything = shapes.index(ranking)
+    alive = rank >= 0
     # A batch is settled within itself, and only its survivors meet the rest. So a pile of
     # detections on one object costs its size, not its size squared.
     for start in range(0, len(ranking), _QUERIES_AT_ONCE):
@@ -114,7 +119,7 @@ def suppress(
             for row, other in zip(better.tolist(), worse.tolist(), strict=True):
                 if alive[row]:
                     alive[other] = False
-        for a, b in everything.near(batch[alive[batch]]):
+        for a, b in shapes.everything.near(batch[alive[batch]]):
             waiting = alive[b] & (rank[b] >= end)
             alive[clashes(a[waiting], b[waiting])[1]] = False
     return ranking[alive[ranking]]

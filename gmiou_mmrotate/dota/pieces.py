@@ -29,15 +29,19 @@ def _find_wholes(
     edges = windows * _OUTWARDS
     ends = np.minimum(shapes.bounds * _OUTWARDS, edges)  # Only what its tile saw counts.
     reach = np.tile(np.maximum(REACH_SHARE * (ends[:, :2] + ends[:, 2:]), REACH_PIXELS), 2)
-    reaches = ends >= edges - reach
+    farthest = np.full((4, shapes.groups.max(initial=0) + 1), -np.inf)
+    for of_groups, of_rows in zip(farthest, edges.T, strict=True):
+        np.maximum.at(of_groups, shapes.groups, of_rows)
+    # An edge that no tile sees past, such as the scene's border, cuts nothing.
+    reaches = (ends >= edges - reach) & (farthest.T[shapes.groups] > edges)
     wholes = np.arange(len(scores))
     suspects = np.flatnonzero(reaches.any(1))
-    for piece, other in shapes.index(np.flatnonzero(np.isfinite(edges[:, 0]))).near(suspects):
-        # A witness has the piece inside its own tile, and sees past an edge that the piece
-        # reaches. No tile sees an object go on past the scene's border.
+    for piece, other in shapes.everything.near(suspects):
+        # A witness has the piece inside its own tile, and sees past an edge that the piece reaches.
         sees_past = reaches[piece] & (edges[other] > edges[piece] + REACH_PIXELS)
         witness = (
             sees_past.any(1)
+            & np.isfinite(edges[other, 0])
             & (ends[piece] <= edges[other] + reach[piece]).all(1)
             & (scores[other] >= CREDIBILITY * scores[piece])
         )
@@ -51,16 +55,19 @@ def _find_wholes(
 
         # At each edge the most confident witness decides whether the object goes on.
         pair, side = np.nonzero(sees_past & agrees[:, None])
-        best = best_of_each(piece[pair] * 4 + side, scores[other[pair]], other[pair])
-        pair, side = pair[best], side[best]
         piece, other = piece[pair], other[pair]
+        edge = piece * 4 + side
         goes_on = ends[other, side] > edges[piece, side] + 1
-        # Each step is to a larger area, so no chain of pieces can loop.
+        deciding = best_of_each(edge, scores[other], other)
+        cut = np.isin(edge, edge[deciding[goes_on[deciding]]])
+
+        # That witness may be a piece too, cut elsewhere. Only one with more area takes over, so no
+        # chain of pieces can loop.
         area = areas(clip(shapes.polygons[other], windows[other]))
-        cut = goes_on & (area > seen_area[pair])
-        piece, other = piece[cut], other[cut]
-        largest = best_of_each(piece, area[cut], other)
-        wholes[piece[largest]] = other[largest]
+        fuller = cut & goes_on & (area > seen_area[pair])
+        piece, other = piece[fuller], other[fuller]
+        best = best_of_each(piece, scores[other], other)
+        wholes[piece[best]] = other[best]
     return wholes
 
 

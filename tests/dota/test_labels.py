@@ -74,6 +74,7 @@ def test_an_empty_file_has_no_objects(read):
         ("0 .1 .1 .5 .1 .5 .3 .1 .3", "gmiou convert"),
         ("0 .5 .5 .2 .1", "gmiou convert"),
         (f"3 {CORNERS}", "no class name"),
+        (f"plane: {CORNERS}", "'plane:' is not a number"),
         ("10 10 50 10 50 30 plane 0", "found 8 field"),
         ("10 10 50 10 50 30 10 plane 0", "'plane' is not a number"),
         ("10 10 50 nan 50 30 10 30 plane 0", "'nan' is not a finite"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gmiou_mmrotate.dota.detections import Detections, read_detections
@@ -147,6 +147,7 @@ def test_names_without_a_size_get_plain_nms():
 
 
 @given(st.integers(0, 10_000), st.sampled_from([(1.0,), (0.5, 1.0)]))
+@example(31, (1.0,))  # The most confident witness is itself a smaller piece.
 def test_every_object_comes_out_once_and_whole(seed, rates):
     rng = np.random.default_rng(seed)
     centres = np.mgrid[50:560:90, 50:560:90].reshape(2, -1, 1).T @ [1, 1j] + rng.uniform(0, 40)
@@ -164,7 +165,10 @@ def test_every_object_comes_out_once_and_whole(seed, rates):
     found = shapely.polygons(merge_tiles(detect(*rows)).polygons)
     assert len(found) == len(objects)
     # Where a tile cuts off just a corner, the rectangle around the rest is as good as whole.
-    covered = shapely.area(shapely.intersection(objects[:, None], found)).max(1)
+    # The buffer is for GEOS, which can find no overlap between polygons that are all but equal.
+    covered = shapely.area(shapely.intersection(objects[:, None], shapely.buffer(found, 1e-3))).max(
+        1
+    )
     assert (covered > 0.95 * shapely.area(objects)).all()
 
 

@@ -48,16 +48,28 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
-def _measure(*command: object, runs: int) -> tuple[float, float]:
+def _measure(python: str, *arguments: object, imports: str, runs: int) -> tuple[float, float]:
     """The median milliseconds of a command, and the MiB of its largest process."""
-    launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
-    results = [[*map(float, subprocess.check_output(launch).split())] for _ in range(runs)]
+    launch = [sys.executable, "-S", "-c", LAUNCHER, python, *map(str, arguments)]
+    with TemporaryDirectory() as cache:
+        # Both sides run from compiled bytecode, as after pip, however they were installed.
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        subprocess.run([python, "-c", f"import runpy, {imports}"], env=env, check=True)
+        results = [
+            [*map(float, subprocess.check_output(launch, env=env).split())] for _ in range(runs)
+        ]
     seconds, kib = np.median(results, axis=0)
     return 1e3 * seconds, kib / 1024
 
 
 def _gmiou(*arguments: object, runs: int) -> tuple[float, float]:
-    return _measure(sys.executable, "-m", "gmiou_mmrotate", *arguments, runs=runs)
+    imports = "gmiou_mmrotate.cli.eval, numpy.ma"
+    return _measure(sys.executable, "-m", "gmiou_mmrotate", *arguments, imports=imports, runs=runs)
+
+
+def _devkit(python: str, script: str, *arguments: object, runs: int) -> tuple[float, float]:
+    imports = f"{PEER}.evaluate.task1, {PEER}.ops, multiprocessing.pool"
+    return _measure(python, "-c", script, *arguments, imports=imports, runs=runs)
 
 
 def _check_scores(folder: Path) -> None:
@@ -88,7 +100,7 @@ def _score_row(
         work = f"Score {count:,} detections of {objects:,} objects on {scenes:,} scene(s)"
         if not peer:
             return Row(work, "", None, our_ms, our_mib=our_mib)
-        peer_ms, peer_mib = _measure(peer, "-c", PEER_SCORE, folder, *DOTA_CLASSES, runs=1)
+        peer_ms, peer_mib = _devkit(peer, PEER_SCORE, folder, *DOTA_CLASSES, runs=1)
         _check_scores(folder)
         return Row(work, PEER, peer_ms, our_ms, 20, peer_mib, our_mib)
 
@@ -105,7 +117,7 @@ def _merge_rows(
         if peer:
             write_detections(on_tiles(detections, side, sized_names=False), tiles)
             our_ms, our_mib = _gmiou("merge", tiles, "--out", folder / "ours", runs=runs)
-            peer_ms, peer_mib = _measure(peer, "-c", PEER_MERGE, tiles, folder / "peer", runs=runs)
+            peer_ms, peer_mib = _devkit(peer, PEER_MERGE, tiles, folder / "peer", runs=runs)
             _check_merges(folder)
             yield Row(work, PEER, peer_ms, our_ms, 2, peer_mib, our_mib)
         write_detections(on_tiles(detections, side, sized_names=True), tiles)
