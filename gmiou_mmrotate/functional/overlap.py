@@ -1,69 +1,99 @@
 """Measures of the rectangles themselves: exact IoU with its penalties, and IoU by pixels."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
-from gmiou_mmrotate.functional.intersection import intersection_area
-from gmiou_mmrotate.functional.pairs import Pair, into_frame
-
-
-def _iou_and_union(pair: Pair, common: Tensor) -> tuple[Tensor, Tensor]:
-    area_p, area_t = pair.wp * pair.hp, pair.wt * pair.ht
-    common = common.relu().minimum(area_p.minimum(area_t))
-    union = area_p + area_t - common
-    return common / union, union
+from gmiou_mmrotate.functional.intersection import edge_integral
+from gmiou_mmrotate.functional.pairs import Pair, area, squared_length
 
 
-def _enclosing_sides(pair: Pair) -> Tensor:
-    """The stacked sides of the least rectangle along the target's axes that holds both boxes."""
-    turned = torch.stack((pair.cos, pair.sin)).abs()
-    pred, target = pair.wp * turned + pair.hp * turned.flip(0), torch.stack((pair.wt, pair.ht))
-    apart = torch.stack((pair.u, pair.v)).abs() + (pred + target) / 2
-    return apart.maximum(pred.maximum(target))
+class _AreaInUnitSquare(torch.autograd.Function):
+    """The area that an outline of (2, corners, ...) has within |x|, |y| <= 1/2.
+
+    The area grows by the outward motion of the outline inside the square. Saying so takes a tenth
+    of the launches that differentiating `edge_integral` does.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, outline: Tensor) -> Tensor:
+        ctx.save_for_backward(outline)
+        (x, y), (next_x, next_y) = outline.unbind(), outline.roll(1, 1).unbind()
+        return edge_integral(x, y, next_x, next_y, 0.5, 0.5).sum(0).clamp(0, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (outline,) = ctx.saved_tensors
+        edge = outline.roll(1, 1) - outline
+        # How far along each edge the square's sides are met: 0 / 0 for an edge on a side.
+        met = (torch.stack((-0.5 - outline, 0.5 - outline)) / edge).nan_to_num(0).clamp(0, 1)
+        enter, leave = met.amin(0).amax(0), met.amax(0).amin(0)
+        run, rise = edge.unbind()
+        push = torch.stack((-rise, run)) * ((leave - enter).relu() * gradient)
+        on_end = push * enter.lerp(leave, 0.5)
+        return push - on_end + on_end.roll(-1, 1)
 
 
-def _penalty(pair: Pair, penalty: str, iou: Tensor, union: Tensor) -> Tensor:
-    width, height = _enclosing_sides(pair).unbind()
-    if penalty == "giou":
-        return 1 - union / (width * height)
-    distance = (pair.u.square() + pair.v.square()) / (width.square() + height.square())
-    if penalty == "diou":
-        return distance
-    # Name the prediction's sides so that it is within 45 degrees of the target.
-    swap = pair.sin.abs() > pair.cos.abs()
-    w, h = torch.where(swap, pair.hp, pair.wp), torch.where(swap, pair.wp, pair.hp)
-    if penalty == "eiou":
-        return distance + ((w - pair.wt) / width).square() + ((h - pair.ht) / height).square()
-    aspect = (4 / math.pi**2) * (pair.wt.atan2(pair.ht) - w.atan2(h)).square()
-    weight = aspect.detach() / (1 - iou + aspect).detach().clamp(min=1e-7)
-    return distance + weight * aspect
+def _iou(pair: Pair, covered: Tensor) -> tuple[Tensor, Tensor]:
+    """The IoU and the union, from the share of the target that the prediction covers."""
+    area_t = area(pair.target)
+    common = covered * area_t
+    union = area(pair.pred) + (area_t - common)
+    return hardtanh(common / union, 0.0, 1.0), union
+
+
+def _covered(pair: Pair, offset: Tensor, turn: Tensor) -> Tensor:
+    cos, sin = turn.unbind()
+    along, across = (torch.stack((turn, torch.stack((-sin, cos)))) * pair.pred[:, None]).unbind()
+    diagonals = torch.stack((along + across, across - along), dim=1)
+    outline = offset[:, None].add(torch.cat((diagonals, -diagonals), dim=1), alpha=0.5)
+    return _AreaInUnitSquare.apply(outline / pair.target[:, None])
 
 
 def iou_and_penalty(pair: Pair, penalty: str | None) -> tuple[Tensor, Tensor | None]:
-    zero = torch.zeros_like(pair.u)
-    pred = torch.stack((pair.u, pair.v, pair.wp, pair.hp, pair.sin.atan2(pair.cos)), dim=-1)
-    target = torch.stack((zero, zero, pair.wt, pair.ht, zero), dim=-1)
-    iou, union = _iou_and_union(pair, intersection_area(pred, target))
-    return iou, _penalty(pair, penalty, iou, union) if penalty else None
+    offset, turn = pair.offset(pair.target_angle), pair.turn()
+    iou, union = _iou(pair, _covered(pair, offset, turn))
+    if penalty is None:
+        return iou, None
+
+    # The sides of the least rectangle along the target's axes that holds both boxes.
+    cos, sin = turn.abs().unbind()
+    swapped = pair.pred.flip(0)
+    reach = pair.pred * cos + swapped * sin
+    hull = (offset.abs() + (reach + pair.target) / 2).maximum(reach.maximum(pair.target))
+    if penalty == "giou":
+        return iou, 1 - union / area(hull)
+    distance = squared_length(offset) / squared_length(hull)
+    if penalty == "diou":
+        return iou, distance
+
+    # Name the prediction's sides so that it is within 45 degrees of the target.
+    sides = torch.where(sin > cos, swapped, pair.pred)
+    if penalty == "eiou":
+        return iou, distance + squared_length((sides - pair.target) / hull)
+    slopes = torch.atan2(*pair.target.unbind()) - torch.atan2(*sides.unbind())
+    aspect = (4 / math.pi**2) * slopes.square()
+    weight = aspect.detach() / (1 - iou + aspect).detach().clamp(min=1e-7)
+    return iou, distance + weight * aspect
 
 
-def _coverage(position: Tensor, side: Tensor, footprint: Tensor) -> Tensor:
-    """The share of a pixel, this wide and at this position, that lies within ±side/2."""
-    plateau = (side / footprint).clamp(max=1)
-    return (
-        ((side + footprint) / (2 * footprint) - position.abs() / footprint).relu().minimum(plateau)
-    )
+def _share_within(position: Tensor, side: Tensor, width: Tensor) -> Tensor:
+    """The share of a pixel, at this position and this wide, that lies within ±side/2."""
+    overhang = ((side + width) / 2 - position.abs()).relu()
+    return overhang.minimum(side.minimum(width)) / width
 
 
 def piou(pair: Pair, pixels: int) -> Tensor:
     """Lays `pixels` x `pixels` pixels over the target and counts those in the prediction."""
-    grid = torch.arange(pixels, device=pair.u.device, dtype=pair.u.dtype)
-    grid = ((grid + 0.5) / pixels - 0.5).view(-1, *[1] * pair.u.dim())
-    x, y = grid * pair.wt - pair.u, grid * pair.ht - pair.v
-    along, across = into_frame(x[:, None], y[None], pair.cos, pair.sin)
-    w, h = pair.wt / pixels, pair.ht / pixels
-    inside = _coverage(along, pair.wp, (w * pair.cos).hypot(h * pair.sin))
-    inside = inside * _coverage(across, pair.hp, (w * pair.sin).hypot(h * pair.cos))
-    return _iou_and_union(pair, inside.sum((0, 1)) * w * h)[0]
+    grid = torch.arange(pixels, device=pair.unit.device, dtype=pair.unit.dtype)
+    grid = ((grid + 0.5) / pixels - 0.5).view(-1, *[1] * pair.pred.dim())
+    # The target's two sides, and then its pixels, in the prediction's frame.
+    cos, sin = pair.turn().unbind()
+    w, h = pair.target.unbind()
+    along, across = w * torch.stack((cos, -sin)), h * torch.stack((sin, cos))
+    position = (grid * along - pair.offset(pair.pred_angle))[:, None] + grid * across
+    in_w, in_h = _share_within(position, pair.pred, along.hypot(across) / pixels).unbind(2)
+    return _iou(pair, (in_w * in_h).mean((0, 1)))[0]

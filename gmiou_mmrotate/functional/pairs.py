@@ -1,4 +1,8 @@
-"""A prediction as its target sees it: the one form of two boxes that every measure starts from."""
+"""The one form of two boxes that every measure starts from.
+
+On a GPU, eager time is the count of launches. So what comes in twos, such as a box's sides, is
+stacked on a leading axis, and the target stays out of the prediction's backward pass.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,29 +16,46 @@ _SPAN = 1e3
 _LEAST_EXTENT = 1e-24
 
 
-class Pair(NamedTuple):
-    """Two boxes, free of position, direction and scale. Every field has the batch's shape."""
+def direction(angle: Tensor) -> Tensor:
+    """The stacked cosine and sine."""
+    return torch.stack((angle.cos(), angle.sin()))
 
-    wp: Tensor
-    hp: Tensor
-    wt: Tensor
-    ht: Tensor
-    # The prediction's centre in the target's frame.
-    u: Tensor
-    v: Tensor
-    # Of the prediction's angle less the target's.
-    cos: Tensor
-    sin: Tensor
-    # What the lengths above were divided by. It has no gradient, and a ratio needs none from it.
+
+def squared_length(vectors: Tensor) -> Tensor:
+    return (vectors * vectors).sum(0)
+
+
+def area(sides: Tensor) -> Tensor:
+    # Not `prod`, whose backward pass synchronises.
+    w, h = sides.unbind()
+    return w * h
+
+
+class Pair(NamedTuple):
+    """A prediction and its target, free of position and scale."""
+
+    # The sides (w, h), in units of `unit`: (2, ...) each.
+    pred: Tensor
+    target: Tensor
+    # From the target's centre to the prediction's, as given: (2, ...).
+    shift: Tensor
+    pred_angle: Tensor
+    target_angle: Tensor
+    # It has no gradient, and a measure that is free of scale needs none from it.
     unit: Tensor
 
-    def offset_in_pred_frame(self) -> tuple[Tensor, Tensor]:
-        return into_frame(self.u, self.v, self.cos, self.sin)
+    def turn(self) -> Tensor:
+        """The `direction` of the prediction in the target's frame."""
+        return direction(self.pred_angle - self.target_angle)
 
+    def offset(self, angle: Tensor) -> Tensor:
+        """The shift in units of `unit`, along the axes of a box at this angle."""
+        shift, sin = self.shift / self.unit, angle.sin()
+        return shift * angle.cos() + shift.flip(0) * torch.stack((sin, -sin))
 
-def into_frame(x: Tensor, y: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    """The vector (x, y) along the axes of a box whose angle has this cosine and sine."""
-    return x * cos + y * sin, y * cos - x * sin
+    def target_both_ways(self) -> Tensor:
+        """(2, 2, ...): the target's sides that face (w, h), when parallel and when crossed."""
+        return torch.stack((self.target, self.target.flip(0)))
 
 
 class _FromHalf(torch.autograd.Function):
@@ -55,29 +76,34 @@ def widen(values: Tensor) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
-def _columns(boxes: Tensor) -> tuple[Tensor, ...]:
-    if boxes.shape[-1:] != (5,):
-        raise ValueError(f"boxes must be (..., 5): cx, cy, w, h, radians; got {tuple(boxes.shape)}")
-    return (_FromHalf.apply(boxes) if boxes.dtype == torch.float16 else widen(boxes)).unbind(-1)
+def _parts(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    boxes = _FromHalf.apply(boxes) if boxes.dtype == torch.float16 else widen(boxes)
+    centre, sides, angle = boxes.movedim(-1, 0).contiguous().split([2, 2, 1])
+    return centre, sides, angle.squeeze(0)
 
 
 def pair_up(pred: Tensor, target: Tensor) -> Pair:
     """Relate `(..., 5)` boxes that broadcast. Sides are at least 1e-6 of the pair's extent."""
-    if pred.shape[:-1] != target.shape[:-1]:
+    if not pred.shape[-1:] == target.shape[-1:] == (5,):
+        shapes = f"{tuple(pred.shape)} and {tuple(target.shape)}"
+        raise ValueError(f"boxes must be (..., 5): cx, cy, w, h, radians; got {shapes}")
+    if pred.shape != target.shape:
         pred, target = torch.broadcast_tensors(pred, target)
-    xp, yp, wp, hp, angle_p = _columns(pred)
-    xt, yt, wt, ht, angle_t = _columns(target)
-    # Stacked, these take one launch a step instead of six.
-    lengths = torch.stack((wp, hp, wt, ht, xp - xt, yp - yt))
-    unit = lengths.detach().abs().amax(0).clamp(min=_LEAST_EXTENT) / _SPAN
-    sides, offset = (lengths / unit).split([4, 2])
-    wp, hp, wt, ht = threshold(sides, 1 / _SPAN, 1 / _SPAN).unbind()
-    dx, dy = offset.unbind()
-    u, v = into_frame(dx, dy, angle_t.cos(), angle_t.sin())
-    turn = angle_p - angle_t
-    return Pair(wp, hp, wt, ht, u, v, turn.cos(), turn.sin(), unit)
+    pred_centre, pred_sides, pred_angle = _parts(pred)
+    target_centre, target_sides, target_angle = _parts(target)
+    shift = pred_centre - target_centre
+    extent = torch.cat((pred_sides, target_sides, shift)).detach().abs().amax(0)
+    unit = extent.clamp(min=_LEAST_EXTENT) / _SPAN
+    pred_sides = at_least(pred_sides / unit, 1 / _SPAN)
+    target_sides = at_least(target_sides / unit, 1 / _SPAN)
+    return Pair(pred_sides, target_sides, shift, pred_angle, target_angle, unit)
+
+
+def at_least(values: Tensor, floor: float) -> Tensor:
+    """`values.clamp(min=floor)`, with one launch in the backward pass instead of three."""
+    return threshold(values, floor, floor)
 
 
 def safe_sqrt(values: Tensor) -> Tensor:
     """A root with a finite slope at 0, for values that rounding can make negative."""
-    return threshold(values, 1e-12, 1e-12).sqrt()
+    return at_least(values, 1e-12).sqrt()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from gmiou_mmrotate.functional.pairs import widen
+from gmiou_mmrotate.functional.pairs import at_least, widen
 from gmiou_mmrotate.models.reduction import AvgFactor, WeightedLoss, blank_unweighted, row_weights
 
 # Up to this aspect ratio a target counts as square.
@@ -49,7 +49,7 @@ class _AngleCodeLoss(WeightedLoss):
         logits = widen(pred)
         logits, labels = blank_unweighted(weight, logits, target.to(logits.dtype))
         # The floor keeps the slope finite at 0 when gamma is below 1.
-        focus = (labels - logits.sigmoid()).abs().clamp(min=1e-12).pow(self.gamma)
+        focus = at_least((labels - logits.sigmoid()).abs(), 1e-12).pow(self.gamma)
         losses = focus * binary_cross_entropy_with_logits(logits, labels, reduction="none")
         if self.adarsw or self.square_focus:
             emphasis = self._emphasis(pred_angles, target_boxes).detach()

@@ -8,7 +8,7 @@ from torch.nn.functional import smooth_l1_loss
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.functional.gaussian import mahalanobis
 from gmiou_mmrotate.functional.options import check_choice
-from gmiou_mmrotate.functional.pairs import Pair, pair_up, widen
+from gmiou_mmrotate.functional.pairs import Pair, area, pair_up, widen
 from gmiou_mmrotate.models.reduction import AvgFactor, WeightedLoss, blank_unweighted, row_weights
 
 _SMOOTH_L1_BETA = 1 / 9
@@ -38,11 +38,6 @@ def _look_encoded(pred: Tensor, target: Tensor, weight: Tensor | None) -> bool:
     return len(background) >= 9 and bool(
         (background[:, :2].abs() < 4).all() and (background[:, 2:4] < 0).any()
     )
-
-
-def _smooth_l1(offsets: Tensor, goal: Tensor) -> Tensor:
-    x, y = smooth_l1_loss(offsets, goal, reduction="none", beta=_SMOOTH_L1_BETA).unbind()
-    return x + y
 
 
 class RotatedBoxLoss(WeightedLoss):
@@ -110,24 +105,28 @@ class RotatedBoxLoss(WeightedLoss):
         targets_decode: Tensor | None,
     ) -> tuple[Tensor, Tensor | None]:
         if pred_decode is not None and targets_decode is not None:
-            pair = pair_up(*blank_unweighted(weight, pred_decode, targets_decode))
+            error = widen(pred[..., :2]) - target[..., :2]
+            error, *boxes = blank_unweighted(weight, error, pred_decode, targets_decode)
+            pair = pair_up(*boxes)
         elif pred_decode is None and targets_decode is None:
+            error = None
             pair = pair_up(*blank_unweighted(weight, pred, target))
             self._check_decoded_once(pred, target, weight)
         else:
             raise ValueError("give both pred_decode and targets_decode, or neither")
+        return self.pair_loss(pair), self._centre_loss(pair, error)
 
+    def _centre_loss(self, pair: Pair, encoded_error: Tensor | None) -> Tensor | None:
         if self.centre_term is None:
-            centre = None
-        elif self.centre_term == "mahalanobis":
-            centre = mahalanobis(pair.u, pair.v, pair.wt, pair.ht).log1p()
-        elif pred_decode is None:
-            offsets = torch.stack((pair.u, pair.v)) * (pair.wt * pair.ht).rsqrt()
-            centre = _smooth_l1(offsets, torch.zeros_like(offsets))
+            return None
+        if self.centre_term == "mahalanobis":
+            return mahalanobis(pair, pair.target, pair.target_angle).log1p()
+        if encoded_error is None:
+            error = pair.offset(pair.target_angle) * area(pair.target).rsqrt()
         else:
-            offsets, goal = blank_unweighted(weight, widen(pred[..., :2]), widen(target[..., :2]))
-            centre = _smooth_l1(offsets.movedim(-1, 0), goal.movedim(-1, 0))
-        return self.pair_loss(pair), centre
+            error = encoded_error.movedim(-1, 0).contiguous()
+        goal = torch.zeros_like(error)
+        return smooth_l1_loss(error, goal, reduction="none", beta=_SMOOTH_L1_BETA).sum(0)
 
     def _check_decoded_once(self, pred: Tensor, target: Tensor, weight: Tensor | None) -> None:
         if _is_compiling() or self._input_checked or not _readable(target):

@@ -11,7 +11,7 @@ from gmiou_mmrotate.functional.options import (
     check_pixels,
     check_positive,
 )
-from gmiou_mmrotate.functional.pairs import Pair, safe_sqrt
+from gmiou_mmrotate.functional.pairs import Pair, at_least, safe_sqrt
 from gmiou_mmrotate.models.box_loss import RotatedBoxLoss
 
 # What `fun` makes of a measure that is greatest at a perfect match.
@@ -25,7 +25,7 @@ _FORMS = {
 
 def _overlap_loss(iou: Tensor, fun: str) -> Tensor:
     # Unlike the Gaussian measures, an overlap can be exactly 0.
-    return _FORMS[fun](iou.clamp(min=1e-6) if fun == "ln" else iou)
+    return _FORMS[fun](at_least(iou, 1e-6) if fun == "ln" else iou)
 
 
 class GMIoULoss(RotatedBoxLoss):
@@ -115,7 +115,7 @@ class SkewIoULoss(RotatedBoxLoss):
 
 
 class PIoULoss(RotatedBoxLoss):
-    """One of `GMIoULoss`'s forms of `functional.piou`. Time and memory grow with `pixels` squared."""
+    """One of `GMIoULoss`'s forms of `functional.piou`. Its cost grows with `pixels` squared."""
 
     def __init__(
         self,
