@@ -54,7 +54,7 @@ def test_known_values(a, b, expected, device):
 
 @pytest.mark.parametrize(
     ("shape", "mode", "horizontal"),
-    [((70, 11), "iou", False), ((11, 70), "iof", False), ((11, 70), "iou", True)],
+    [((130, 11), "iou", False), ((11, 70), "iof", False), ((11, 70), "iou", True)],
 )
 def test_matrix_agrees_with_shapely(shape, mode, horizontal, device):
     a, b = random_boxes(shape[0], 150, seed=1), random_boxes(shape[1], 150, seed=2)

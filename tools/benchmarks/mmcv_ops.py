@@ -87,7 +87,9 @@ def use(folder: Path) -> None:
     library = folder / f"{NAME}{'.pyd' if os.name == 'nt' else '.so'}"
     if not library.is_file():
         raise GmiouError(f"no {library}; run python -m tools.benchmarks.mmcv_ops {folder}")
-    built = module_from_spec(spec_from_file_location(NAME, library))
+    spec = spec_from_file_location(NAME, library)
+    built = module_from_spec(spec)
+    spec.loader.exec_module(built)
 
     def lookup(name: str) -> Callable[..., Any]:
         def missing(*args: Any, **kwargs: Any) -> NoReturn:

@@ -1,5 +1,6 @@
 """IoU and NMS under Numba."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gmiou_mmrotate.ops.cpu.common import array, box_at, kernel, neighbours, overlap, tabulate
+from gmiou_mmrotate.ops.cpu.common import RUN, array, box_at, kernel, neighbours, overlap, tabulate
+
+
+def _by_position(boxes: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
+    """An order that keeps the sorted `groups` in place and makes each run of boxes compact."""
+    by_x = np.lexsort((boxes[:, 0], groups))
+    strips = np.arange(len(boxes)) // (RUN * (1 + math.isqrt(len(boxes) // RUN)))
+    return by_x[np.lexsort((boxes[by_x, 1], strips, groups))]
 
 
 @kernel
@@ -15,6 +23,7 @@ def _pairwise(
     a: NDArray[Any],
     b: NDArray[Any],
     extents: NDArray[Any],
+    order: NDArray[Any],
     horizontal: bool,
     over_first: bool,
     found: NDArray[Any],
@@ -23,14 +32,17 @@ def _pairwise(
     for i in range(a.shape[1]):
         box = box_at(a, i)
         for k in range(neighbours(box, b, extents, 0, b.shape[1], found)):
-            ious[i, found[k]] = overlap(box, box_at(b, found[k]), horizontal, over_first)
+            ious[i, order[found[k]]] = overlap(box, box_at(b, found[k]), horizontal, over_first)
 
 
 def pairwise_iou(a: Tensor, b: Tensor, horizontal: bool, over_first: bool) -> Tensor:
     rows, columns = array(a), array(b)
     ious = np.zeros((len(a), len(b)), rows.dtype)
     found = np.empty(len(b), np.int64)
-    _pairwise(tabulate(rows)[0], *tabulate(columns), horizontal, over_first, found, ious)
+    # Sorting a box costs about as much as testing it against a hundred others.
+    order = _by_position(columns, np.zeros(len(b))) if len(a) > 100 else np.arange(len(b))
+    tables = tabulate(rows)[0], *tabulate(columns[order])
+    _pairwise(*tables, order, horizontal, over_first, found, ious)
     return torch.from_numpy(ious).to(a.device)
 
 
@@ -75,11 +87,10 @@ def survivors(boxes: Tensor, order: Tensor, group_starts: Tensor, threshold: flo
     """Which of `boxes[order]` NMS keeps. Each is in the group that begins at its `group_starts`."""
     ranked, starts = array(boxes)[array(order)], array(group_starts).astype(np.int64)
     count = len(ranked)
-    # Sorting each group by x gives its runs narrow extents.
-    by_x = np.lexsort((ranked[:, 0], starts))
-    places = np.empty_like(by_x)
-    places[by_x] = np.arange(count)
+    nearby = _by_position(ranked, starts)
+    places = np.empty_like(nearby)
+    places[nearby] = np.arange(count)
     stops = np.searchsorted(starts, starts, side="right")
     found, pending, kept = np.empty(count, np.int64), np.ones(count, bool), np.zeros(count, bool)
-    _suppress(*tabulate(ranked[by_x]), places, starts, stops, threshold, found, pending, kept)
+    _suppress(*tabulate(ranked[nearby]), places, starts, stops, threshold, found, pending, kept)
     return torch.from_numpy(kept).to(boxes.device)

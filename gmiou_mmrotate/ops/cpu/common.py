@@ -18,6 +18,7 @@ from gmiou_mmrotate.ops import backends, layout
 from gmiou_mmrotate.ops.pairs import Box
 
 RUN = 64  # boxes under one bounding box
+STRETCH = 32 * RUN  # and under a larger one
 
 helper = register_jitable(error_model="numpy", forceinline=True)
 
@@ -55,24 +56,37 @@ def box_at(table: NDArray[Any], i: int) -> Box:
     return t[0, i], t[1, i], t[2, i], t[3, i], t[4, i], t[5, i], t[6, i], t[7, i]
 
 
+@helper
+def _extend(extent: NDArray[Any], box: Box) -> None:
+    for axis in range(2):
+        # Comparisons, unlike min and max, are sure to pass over NaN.
+        if box[axis] - box[axis + 2] < extent[axis]:
+            extent[axis] = box[axis] - box[axis + 2]
+        if box[axis] + box[axis + 2] > extent[axis + 2]:
+            extent[axis + 2] = box[axis] + box[axis + 2]
+
+
+@helper
+def _reaches(box: Box, extents: NDArray[Any], level: int, i: int) -> bool:
+    across = (box[0] - box[2] <= extents[level, i, 2]) & (box[0] + box[2] >= extents[level, i, 0])
+    down = (box[1] - box[3] <= extents[level, i, 3]) & (box[1] + box[3] >= extents[level, i, 1])
+    return across & down
+
+
 @kernel
 def _fill(boxes: NDArray[Any], table: NDArray[Any], extents: NDArray[Any]) -> None:
     for i in range(len(boxes)):
         box = describe(boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4])
         for field in range(8):
             table[field, i] = box[field]
-        for axis in range(2):
-            # Comparisons, unlike min and max, are sure to pass over NaN.
-            if box[axis] - box[axis + 2] < extents[i // RUN, axis]:
-                extents[i // RUN, axis] = box[axis] - box[axis + 2]
-            if box[axis] + box[axis + 2] > extents[i // RUN, axis + 2]:
-                extents[i // RUN, axis + 2] = box[axis] + box[axis + 2]
+        _extend(extents[0, i // RUN], box)
+        _extend(extents[1, i // STRETCH], box)
 
 
 def tabulate(boxes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The boxes described, (8, N) in float64, and the left, top, right and bottom of each run."""
+    """The boxes described, (8, N) in float64, and the extents of each run and of each stretch."""
     table = np.empty((8, len(boxes)))
-    extents = np.full((-(-len(boxes) // RUN), 4), (np.inf, np.inf, -np.inf, -np.inf))
+    extents = np.full((2, -(-len(boxes) // RUN), 4), (np.inf, np.inf, -np.inf, -np.inf))
     _fill(boxes.astype(np.float64, copy=False), table, extents)
     return table, extents
 
@@ -83,12 +97,15 @@ def neighbours(
 ) -> int:
     """List in `found` the boxes from `start` to `stop` that may meet `box`, and count them."""
     count = 0
-    left, top, right, bottom = box[0] - box[2], box[1] - box[3], box[0] + box[2], box[1] + box[3]
-    for run in range(start // RUN, (stop + RUN - 1) // RUN):
-        across = (left <= extents[run, 2]) & (right >= extents[run, 0])
-        if across & (top <= extents[run, 3]) & (bottom >= extents[run, 1]):
+    while start < stop:
+        if not _reaches(box, extents, 1, start // STRETCH):
+            start += STRETCH - start % STRETCH
+            continue
+        end = min(start + RUN - start % RUN, stop)
+        if _reaches(box, extents, 0, start // RUN):
             # Unsigned indices spare Numba's check for negative ones.
-            for i in range(np.uint64(max(run * RUN, start)), np.uint64(min(run * RUN + RUN, stop))):
+            for i in range(np.uint64(start), np.uint64(end)):
                 found[np.uint64(count)] = i
                 count += may_meet(box, box_at(table, i))
+        start = end
     return count
