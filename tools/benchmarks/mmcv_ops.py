@@ -72,11 +72,14 @@ def build(folder: Path, sources: Path | None = None, cuda: bool | None = None) -
     # A slim CUDA toolkit lacks headers such as cusparse.h, which torch's own wheels bring along.
     wheels = Path(torch.__file__).parents[1].glob("nvidia/*/include")
     spare_headers = [f"-Xcompiler=-idirafter,{headers}" for headers in wheels]
+    # Where the nvcc on the path is a wrapper script, torch looks for the libraries beside that.
+    misplaced = cuda and not any(Path(cpp_extension.CUDA_HOME).glob("lib*/libcudart.*"))
     cpp_extension.load(
         NAME,
         [str(path) for path in (binding, *kernels)],
         extra_cflags=flags,
         extra_cuda_cflags=[*flags, *spare_headers],
+        extra_ldflags=["-L/usr/local/cuda/lib64"] if misplaced else [],
         extra_include_paths=[str(path) for path in (csrc, csrc / "common", csrc / "common/cuda")],
         build_directory=str(folder.resolve()),
     )
