@@ -36,8 +36,8 @@ _PARTS = re.compile(
 # The settings that the stack looks up in a registry. mmcv leaves two paddings to torch.
 _TYPE_KEYS = ("type", "conv_type", "padding_mode")
 _TORCH_PADDINGS = ("zeros", "circular")
-# Settings that fetch weights, or that only training reads.
-_UNUSED = re.compile(r"init_cfg|train_cfg|batch_augments|pretrained|.*checkpoint.*")
+# Settings that fetch weights or serve training, and `test_cfg`, whose numbers are read apart.
+_UNUSED = re.compile(r"(init|train|test)_cfg|batch_augments|pretrained|.*checkpoint.*")
 
 
 def load_model(path: str | Path) -> tuple[Any, Description]:
@@ -75,8 +75,7 @@ def _checked(description: Any) -> Description:
 
 
 def _build(description: Description) -> Any:
-    settings = {**description.model, "test_cfg": None}
-    cfg = ConfigDict(_vetted(settings))
+    cfg = ConfigDict(_vetted(description.model))
     cfg.test_cfg = _thresholds(description.model["test_cfg"])
     # The layers' random start is overwritten at once, so it should not move the caller's seed.
     with DefaultScope.overwrite_default_scope("mmrotate"), torch.random.fork_rng(devices=[]):

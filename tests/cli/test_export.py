@@ -1,0 +1,54 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from mmdet.structures import DetDataSample
+
+from gmiou_mmrotate import cli, ops
+from gmiou_mmrotate.dota.drawn import draw_scene
+from gmiou_mmrotate.engine.checkpoint import write_checkpoint
+from gmiou_mmrotate.engine.rebuild import load_model
+from tests.checkpoints import CLASSES, random_checkpoint, save_tiny
+from tests.tiny import SIZE, tiny_config
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def test_onnxruntime_alone_reproduces_the_model(tmp_path):
+    cfg = tiny_config(**{"model.test_cfg.nms_pre": -1, "model.test_cfg.score_thr": 0.05})
+    write_checkpoint(random_checkpoint(cfg), path := tmp_path / "model.pth")
+    assert cli.main(["export", str(path)]) == 0
+    assert sorted(p.name for p in tmp_path.iterdir()) == ["model.onnx", "model.pth"]
+    exported = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(exported, full_check=True)
+    assert {node.domain for node in exported.graph.node} == {""} and not exported.functions
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    stated = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert (stated["classes"], stated["input_size"]) == (CLASSES, SIZE)
+    images = np.stack([draw_scene(np.random.default_rng(seed), SIZE)[0] for seed in range(3)])
+    outputs = session.run(["boxes", "scores"], {"images": images})
+
+    # The oracle is mmdet's own path, with its own preprocessor.
+    model, _ = load_model(path)
+    samples = [DetDataSample(metainfo=dict(scale_factor=(1, 1))) for _ in images]
+    inputs = list(torch.from_numpy(images).permute(0, 3, 1, 2))
+    with torch.no_grad():
+        results = model.test_step(dict(inputs=inputs, data_samples=samples))
+    for boxes, scores, result in zip(*outputs, results, strict=True):
+        rows, labels = np.nonzero(scores > stated["score_threshold"])
+        boxes, scores, labels = map(torch.from_numpy, (boxes[rows], scores[rows, labels], labels))
+        kept, expected = ops.nms(boxes, scores, stated["nms_iou"], labels), result.pred_instances
+        assert labels[kept].tolist() == expected.labels.tolist() and len(kept) > 5
+        torch.testing.assert_close(scores[kept], expected.scores, atol=1e-4, rtol=0)
+        torch.testing.assert_close(boxes[kept], expected.bboxes, atol=1e-2, rtol=0)
+
+
+def test_the_checkpoint_is_not_overwritten(tmp_path, capsys):
+    path = save_tiny(tmp_path)
+    before = path.read_bytes()
+    assert cli.main(["export", str(path), "--out", str(path)]) == 1
+    assert "checkpoint itself" in capsys.readouterr().err and path.read_bytes() == before

@@ -1,0 +1,146 @@
+"""`Detector` on a whole scene beside MMRotate's `inference_detector_by_patches`.
+
+    python -m tools.benchmarks.prediction --memory [--side 30000] [--config NAME]
+
+measures instead the peak memory of `gmiou predict` on a generated GeoTIFF.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine.config import Config
+
+import gmiou_mmrotate
+from gmiou_mmrotate.dota.labels import DOTA_CLASSES
+from gmiou_mmrotate.engine.checkpoint import Description, plain, write_checkpoint
+from gmiou_mmrotate.engine.configuration import load_config
+from tools.benchmarks import mmcv_ops, training
+from tools.benchmarks.timing import Row, median_ms
+
+# The scene's side, the tile's, the gap and the target ratio.
+SCENES = {"cuda": (4000, 1024, 150, 3), "cpu": (900, 512, 124, 1)}
+_ROWS_AT_ONCE = 512
+
+
+def _noise(height: int, width: int) -> np.ndarray:
+    """The pixels for which `detecting_pair` sets its scores."""
+    return np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+
+
+def _save(model: Any, config: str, size: int, path: Path) -> Path:
+    classes = list(DOTA_CLASSES[: model.bbox_head.num_classes])
+    description = Description(classes, plain(load_config(config).model), size, size, True)
+    write_checkpoint({"gmiou": description.to_entry(), "state_dict": model.state_dict()}, path)
+    return path
+
+
+def _peer(stock: Any, size: int, gap: int, batch: int) -> Any:
+    from mmrotate.apis import inference_detector_by_patches
+
+    stock.cfg = Config.fromfile(training.STOCK_KFIOU)
+    stock.cfg.test_dataloader.dataset.pipeline = [
+        dict(type="mmdet.LoadImageFromFile"),
+        dict(type="mmdet.Resize", scale=(size, size), keep_ratio=True),
+        dict(type="mmdet.PackDetInputs"),
+    ]
+    nms = dict(type="nms_rotated", iou_threshold=0.1)
+    options = dict(sizes=[size], steps=[size - gap], ratios=[1.0], nms_cfg=nms, bs=batch)
+    return partial(inference_detector_by_patches, stock, **options)
+
+
+def rows(device: str) -> Iterator[Row]:
+    side, size, gap, target = SCENES[device]
+    stock, ours = training.detecting_pair(device)
+    torch.backends.cudnn.benchmark = False  # as both sides run by default
+    pixels = _noise(side, side)
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = _save(ours, training.OURS, size, Path(folder) / "model.pth")
+        detector = gmiou_mmrotate.Detector(checkpoint, device, gap=gap)
+        cv2.imwrite(file := str(Path(folder) / "scene.png"), pixels)
+        peer = _peer(stock, size, gap, detector.batch_size) if mmcv_ops.is_compiled() else None
+        found = detector(pixels)
+        if peer:
+            best = peer(pixels).pred_instances.scores.cpu().numpy()[:10]
+            np.testing.assert_allclose(found.scores[:10], best, rtol=0.2)
+        for kind, scene in (("an array", pixels), ("a PNG", file)):
+            peer_ms = peer and median_ms(partial(peer, scene), device, warm_up=0)
+            our_ms = median_ms(partial(detector, scene), device, seconds=1, warm_up=0)
+            work = f"Predict on {kind} of {side:,} px, {len(found):,} detections"
+            yield Row(work, "`inference_detector_by_patches`", peer_ms, our_ms, target)
+
+
+def _write_geotiff(path: Path, side: int) -> None:
+    """In strips, the layout of which most has to be held."""
+    import rasterio
+
+    strip = _noise(_ROWS_AT_ONCE, side).transpose(2, 0, 1)
+    place = rasterio.Affine(0.3, 0, 400_000, 0, -0.3, 5_000_000)
+    with (
+        rasterio.Env(GDAL_CACHEMAX=2**26),
+        rasterio.open(path, "w", "GTiff", side, side, 3, "EPSG:32633", place, "uint8") as file,
+    ):
+        for top in range(0, side, _ROWS_AT_ONCE):
+            rows = strip[:, : side - top]
+            file.write(rows, window=((top, top + rows.shape[1]), (0, side)))
+
+
+def _sparse_detector(config: str, per_tile: int) -> Any:
+    """Random weights that pass about `per_tile` boxes of a 1024 px tile to NMS."""
+    model = training.build_model(load_config(config), "cpu").eval()
+    inputs = [torch.from_numpy(_noise(1024, 1024)).permute(2, 0, 1)]
+    with torch.no_grad():
+        pixels = model.data_preprocessor(dict(inputs=inputs))["inputs"]
+        logits = torch.cat([level.flatten() for level in model(pixels, mode="tensor")[0]])
+        cut = logits.topk(per_tile).values[-1]
+        model.bbox_head.retina_cls.bias += torch.tensor(0.05).logit() - cut
+    return model
+
+
+def measure_memory(side: int, config: str, per_tile: int) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write_geotiff(scene := folder / "scene.tif", side)
+        checkpoint = _save(_sparse_detector(config, per_tile), config, 1024, folder / "model.pth")
+        command = [sys.executable, "-m", "gmiou_mmrotate", "predict", checkpoint, scene]
+        start = time.perf_counter()
+        with subprocess.Popen([*command, "--out", folder / "out"]) as process:
+            peak = _peak_bytes(process)
+        if process.returncode:
+            sys.exit(process.returncode)
+        seconds = time.perf_counter() - start
+    print(f"{config} on {side:,} px: a peak of {peak / 1e9:.2f} GB resident, in {seconds:.0f} s")
+
+
+def _peak_bytes(process: subprocess.Popen) -> int:
+    """From Linux's own record. `getrusage` would count this process too, which was forked."""
+    peak = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = max(peak, 1024 * int((status.partition("VmHWM:")[2].split() or [0])[0]))
+        time.sleep(0.05)
+    return peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="The peak memory of gmiou predict.")
+    parser.add_argument("--memory", action="store_true", required=True)
+    parser.add_argument("--side", type=int, default=30_000, help="of the scene, in px")
+    default = training.OURS if torch.cuda.is_available() else "gmiou_retinanet_dcl_demo"
+    parser.add_argument("--config", default=default, help="default: on the CPU, the demo's")
+    parser.add_argument("--boxes", type=int, default=100, help="a tile, before NMS")
+    args = parser.parse_args()
+    measure_memory(args.side, args.config, args.boxes)
+
+
+if __name__ == "__main__":
+    main()
