@@ -8,11 +8,13 @@ from typing import Any
 from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ExifTags import Base as Tag
 
+from gmiou_mmrotate.dota import png
 from gmiou_mmrotate.errors import GmiouError
 
 MAX_SIDE = 200_000
 MAX_DECODED_PIXELS = 2**30
-# A larger TIFF is read by window.
+# Larger ones are read piece by piece.
+MAX_DECODED_PNG_PIXELS = 2048**2
 MAX_DECODED_TIFF_PIXELS = 8192**2
 
 _GEO_KEY_DIRECTORY, _GDAL_METADATA = 34735, 42112  # TIFF tags
@@ -38,6 +40,7 @@ class Header:
     tiff: bool
     tiff_alpha: bool  # a last band that may as well be infrared
     geo_keys: bool
+    streamed: bool  # a large PNG whose rows can be decoded a few at a time
 
 
 def unreadable(path: Path) -> GmiouError:
@@ -45,13 +48,13 @@ def unreadable(path: Path) -> GmiouError:
 
 
 def check_size(path: Path, width: int, height: int, *, whole: bool) -> None:
-    """Refuse an image past our limits. `whole` says that all of it is to be held in memory."""
+    """Refuse an image past our limits. `whole` says that all of it may have to be held."""
     if max(width, height) > MAX_SIDE:
         raise GmiouError(f"{path}: {width} x {height} px is over the limit of {MAX_SIDE:,} a side")
     if whole and width * height > MAX_DECODED_PIXELS:
         raise GmiouError(
             f"{path}: {width} x {height} px is over the limit of {MAX_DECODED_PIXELS:,} pixels "
-            "for an image read whole: split it from a TIFF, which is read by window"
+            "for all but a TIFF that is read by window: save it as a TIFF, and split that"
         )
 
 
@@ -68,7 +71,8 @@ def read_header(path: Path) -> Header | None:
             image = reader(file)
             width, height = image.size
             # Pillow gives a TIFF's size as shown, but the others' as stored.
-            if "exif" in image.info and image.getexif().get(Tag.Orientation) in (5, 6, 7, 8):
+            orientation = image.getexif().get(Tag.Orientation, 1) if "exif" in image.info else 1
+            if orientation in (5, 6, 7, 8):
                 width, height = height, width
         except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
             if is_tiff:
@@ -82,7 +86,9 @@ def read_header(path: Path) -> Header | None:
     grey = start[25] in (0, 4) if image.format == "PNG" else image.mode in ("1", "L", "LA")
     geo_keys = is_tiff and _GEO_KEY_DIRECTORY in image.tag_v2
     tiff_alpha = is_tiff and image.mode in ("LA", "RGBA")
-    return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys)
+    is_large_png = image.format == "PNG" and width * height > MAX_DECODED_PNG_PIXELS
+    streamed = is_large_png and png.has_plain_rows(start) and orientation == 1
+    return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys, streamed)
 
 
 def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:

@@ -11,6 +11,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from gmiou_mmrotate.dota.bands import AUTOMATIC, SAMPLE_SIDE, Bands, describe, stretch_range, to_bgr
 from gmiou_mmrotate.dota.headers import Header, check_size, read_header, unreadable
 from gmiou_mmrotate.dota.scenes import Scene
+from gmiou_mmrotate.dota.streamed import StreamedScene
 from gmiou_mmrotate.errors import GmiouError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
@@ -34,6 +35,10 @@ def open_scene(path: Path | str, bands: Bands = AUTOMATIC) -> Iterator[Scene]:
     """Open an image of any size to read tiles from it, fastest in the order of `windows`."""
     path = Path(path)
     header = read_header(path)
+    if header and header.streamed and bands == AUTOMATIC:
+        with path.open("rb") as file:
+            yield StreamedScene(path, header, file)
+        return
     if header and not (header.tiff_alpha and bands.order):
         yield _DecodedScene(path, header, bands)
         return

@@ -61,7 +61,7 @@ def windows(
     rates: Sequence[float] = (1.0,),
     min_fill: float = 0.6,
 ) -> list[Window]:
-    """Cover a scene with windows that overlap by `gap`, row by row at each rate.
+    """Cover a scene with windows that overlap by `gap`, row by row from its top.
 
     The last window of a row or column is moved back to end at the scene's edge. A size whose
     windows the scene fills by `min_fill` or less is left out, unless no size does better.
@@ -80,7 +80,8 @@ def windows(
             "use a larger size or a smaller gap"
         )
     # Two rates can round to one size, and so give a window twice.
-    return list(dict.fromkeys(Window(x, y, side) for side, xs, ys in grids for y in ys for x in xs))
+    distinct = {Window(x, y, side) for side, xs, ys in grids for y in ys for x in xs}
+    return sorted(distinct, key=lambda window: (window.y, window.size, window.x))
 
 
 def _starts(length: int, size: int, gap: int) -> list[int]:

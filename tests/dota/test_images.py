@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gmiou_mmrotate.dota import headers
+from gmiou_mmrotate.dota import headers, png
 from gmiou_mmrotate.dota.bands import Bands
 from gmiou_mmrotate.dota.images import find_images, open_scene, read_image
+from gmiou_mmrotate.dota.streamed import StreamedScene
+from gmiou_mmrotate.dota.tile_files import write_tile
 from gmiou_mmrotate.dota.tiles import PADDING, Window, windows
 from gmiou_mmrotate.errors import GmiouError
 
@@ -39,6 +41,7 @@ def write_tiff(path, values, colours=None, **options):
 def test_every_mode_reads_as_its_colours(tmp_path, monkeypatch, mode, suffix, by_window):
     if by_window:
         monkeypatch.setattr(headers, "MAX_DECODED_TIFF_PIXELS", 0)
+        monkeypatch.setattr(headers, "MAX_DECODED_PNG_PIXELS", 0)
     image = Image.fromarray(RGBA if "A" in mode else RGBA[..., :3]).convert(mode)
     image.save(path := tmp_path / f"é a.b{suffix}")
     np.testing.assert_array_equal(read_image(path), np.asarray(image.convert("RGB"))[..., ::-1])
@@ -137,6 +140,58 @@ def test_windows_equal_the_whole(tmp_path, layout):
             assert (scene.read(Window(x, y, size)) == BGR[y : y + size, x : x + size]).all()
 
 
+@pytest.fixture(params=[png.zlib, zlib], ids=["installed", "standard"])
+def small_strips(monkeypatch, request):
+    monkeypatch.setattr(png, "zlib", request.param)
+    monkeypatch.setattr(headers, "MAX_DECODED_PNG_PIXELS", 0)
+    monkeypatch.setattr(png, "_STRIP_BYTES", 100)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+def test_streamed_windows_in_any_order_equal_the_whole(tmp_path, small_strips, mode):
+    # Smooth pixels make the encoder choose filters that refer to the row above.
+    smooth = cv2.resize(RGBA[:9, :9], (90, 150), interpolation=cv2.INTER_CUBIC)
+    Image.fromarray(smooth).convert(mode).save(path := tmp_path / "a.png")
+    whole = cv2.imread(str(path))
+    cuts = windows(90, 150, 30, 7, (1, 0.5, 1.8))
+    shuffled = [cuts[row] for row in np.random.default_rng(0).permutation(len(cuts))]
+    with open_scene(path) as scene:
+        assert isinstance(scene, StreamedScene)
+        for x, y, size in cuts + shuffled:
+            assert (scene.read(Window(x, y, size)) == whole[y : y + size, x : x + size]).all()
+
+
+def test_damage_anywhere_in_a_streamed_png_is_found(tmp_path, small_strips):
+    Image.fromarray(RGBA[..., :3]).save(path := tmp_path / "a.png")
+    clean = path.read_bytes()
+    for at in [*range(50, len(clean) - 20, 997), len(clean) - 18]:
+        for damaged in (clean[:at], clean[:at] + bytes([clean[at] ^ 1]) + clean[at + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(GmiouError, match=r"a\.png: truncated"):
+                read_image(path)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (771, 28), (300, 301)])
+def test_written_tiles_read_back_in_other_decoders(tmp_path, shape, compress):
+    # 771 rows of 85 bytes fill one uncompressed block exactly.
+    pixels = np.resize(BGR, (*shape, 3))
+    write_tile(path := tmp_path / "a.png", pixels, compress)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(np.asarray(image)[..., ::-1], pixels)
+    np.testing.assert_array_equal(cv2.imread(str(path)), pixels)
+
+
+def test_a_large_png_is_never_held_whole(tmp_path):
+    cv2.imwrite(str(path := tmp_path / "a.png"), np.full((8000, 1000), 9, np.uint8))
+    tracemalloc.start()
+    with open_scene(path) as scene:
+        assert all((scene.read(window) == 9).all() for window in windows(1000, 8000, 256, 32))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6e6
+
+
 def test_a_30000_px_tiff_is_never_held_whole(tmp_path):
     options = {"dtype": "uint8", "sparse_ok": True}
     with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 30_000, 30_000, 3, **options) as f:
@@ -183,10 +238,10 @@ def test_a_damaged_header_gives_pixels_or_our_error(tmp_path, kind):
 
 
 def test_limits_are_checked_on_the_header(tmp_path):
-    png = bytearray(cv2.imencode(".png", BGR)[1])
-    png[16:24] = struct.pack(">II", 40_000, 40_000)
-    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
-    (path := tmp_path / "a.png").write_bytes(png)
+    data = bytearray(cv2.imencode(".png", BGR)[1])
+    data[16:24] = struct.pack(">II", 40_000, 40_000)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (path := tmp_path / "a.png").write_bytes(data)
     with pytest.raises(GmiouError, match="limit of 1,073,741,824 pixels"):
         read_image(path)
     with pytest.raises(GmiouError, match="limit of 200,000 a side"):

@@ -2,7 +2,7 @@
 
     python -m tools.benchmarks.splitting
 
-The scenes are mirrored out of real DOTA scenes if GMIOU_REAL_DATA is set, and drawn otherwise.
+The scenes are pieced together from real DOTA scenes if GMIOU_REAL_DATA is set, and drawn otherwise.
 Tiles are compared before a time is reported. Memory is the peak over all of a command's processes,
 with shared pages counted once. The last rows, with no peer, show how time and memory grow.
 """
@@ -46,10 +46,10 @@ def _textures() -> list[np.ndarray]:
     return [texture.clip(0, 255).astype(np.uint8)]
 
 
-def _mirrored(texture: np.ndarray, height: int, width: int) -> np.ndarray:
-    texture = texture[:height, :width]
-    growth = (0, height - texture.shape[0]), (0, width - texture.shape[1]), (0, 0)
-    return np.pad(texture, growth, mode="symmetric")
+def _repeated(texture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Each copy is shifted down: repeats within a row would compress, and decode, too well."""
+    copies = [np.roll(texture, 37 * n, axis=0) for n in range(width // texture.shape[1] + 1)]
+    return np.resize(np.hstack(copies)[:, :width], (height, width, 3))
 
 
 def _link_scenes(originals: Sequence[Path], folder: Path, count: int) -> list[object]:
@@ -122,7 +122,7 @@ def _rows_beside_peer(inputs: Sequence[object], folder: Path) -> Iterator[Row]:
 
 def _write_large_tiff(texture: np.ndarray, path: Path, side: int = 30_000) -> None:
     """Whole rows of 16-bit pixels in four bands: the layout that needs the most memory."""
-    strip = _mirrored(texture, 500, side).transpose(2, 0, 1)[[0, 1, 2, 0]].astype(np.uint16) * 16
+    strip = _repeated(texture, 500, side).transpose(2, 0, 1)[[0, 1, 2, 0]].astype(np.uint16) * 16
     path.parent.mkdir()
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 4e5, 0, -0.5, 5e6)}
     with rasterio.open(path, "w", "GTiff", side, side, 4, dtype="uint16", **place) as raster:
@@ -138,7 +138,7 @@ def rows(device: str = "cpu") -> Iterator[Row]:
         originals = [folder / f"{number}.png" for number in range(len(textures))]
         for texture, path in zip(textures, originals, strict=True):
             # Pillow chooses a filter for each row, as the encoder of DOTA's files did.
-            Image.fromarray(_mirrored(texture, SIDE, SIDE)[..., ::-1]).save(path)
+            Image.fromarray(_repeated(texture, SIDE, SIDE)[..., ::-1]).save(path)
         yield from _rows_beside_peer(_link_scenes(originals, folder / "few", SCENES), folder)
 
         inputs = _link_scenes(originals, folder / "many", 10 * SCENES)

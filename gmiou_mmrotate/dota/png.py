@@ -1,0 +1,129 @@
+"""The two things that OpenCV's PNG codec lacks: fast writing, and reading a few rows at a time."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import cv2
+import numpy as np
+
+try:
+    from isal import isal_zlib as zlib  # the same interface, several times as fast
+except ModuleNotFoundError:  # It has wheels for x86-64 and ARM64 only.
+    import zlib  # type: ignore[no-redef]
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_IHDR = struct.Struct(">IIBBBBB")
+_NO_FILTER, _UP_FILTER = 0, 2
+_GREY, _RGB, _RGBA = 0, 2, 6
+_CHANNELS = {_GREY: 1, _RGB: 3, _RGBA: 4}
+_BLOCK_BYTES = 0xFFFF
+_STRIP_BYTES = 2**18  # small enough to stay in the CPU's cache
+
+
+def _pack(width: int, height: int, colour_type: int, data: bytes) -> list[bytes]:
+    header = _IHDR.pack(width, height, 8, colour_type, 0, 0, 0)
+    pieces = [_SIGNATURE]
+    for kind, body in ((b"IHDR", header), (b"IDAT", data), (b"IEND", b"")):
+        checksum = zlib.crc32(body, zlib.crc32(kind))
+        pieces += [struct.pack(">I", len(body)), kind, body, struct.pack(">I", checksum)]
+    return pieces
+
+
+def _store(data: bytes | memoryview) -> bytes:
+    """A zlib stream of uncompressed blocks. ISA-L has no such level, and zlib's is slow."""
+    data = memoryview(data).cast("B")
+    pieces: list[bytes | memoryview] = [b"\x78\x01"]
+    for start in range(0, len(data), _BLOCK_BYTES):
+        block, last = data[start : start + _BLOCK_BYTES], start + _BLOCK_BYTES >= len(data)
+        pieces += [struct.pack("<?HH", last, len(block), len(block) ^ 0xFFFF), block]
+    return b"".join([*pieces, struct.pack(">I", zlib.adler32(data))])
+
+
+def encode(pixels: np.ndarray, compress: bool) -> list[bytes]:
+    """The pieces of a PNG file of BGR pixels."""
+    height, width, _ = pixels.shape
+    rows = np.empty((height, 1 + 3 * width), np.uint8)
+    rows[:, 0] = _UP_FILTER if compress else _NO_FILTER
+    rgb = rows[:, 1:].reshape(pixels.shape)
+    cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=rgb)
+    if compress:
+        rgb[1:] = rgb[1:] - rgb[:-1]
+    return _pack(
+        width, height, _RGB, zlib.compress(rows.data, 1) if compress else _store(rows.data)
+    )
+
+
+def has_plain_rows(start: bytes) -> bool:
+    """Whether a PNG file that starts so is 8-bit grey, RGB or RGBA, and not interlaced."""
+    _, _, depth, colour_type, _, _, interlaced = _IHDR.unpack_from(start, 16)
+    return depth == 8 and colour_type in _CHANNELS and not interlaced
+
+
+def read_strips(file: BinaryIO) -> Iterator[np.ndarray]:
+    """A file of plain rows from its top, as BGR strips. Raises ValueError where it is damaged.
+
+    A row is stored as its difference from the one above. So each strip is inflated here, and goes
+    to OpenCV as a small uncompressed PNG whose first row is the last one decoded.
+    """
+    file.seek(16)
+    width, height, _, colour_type, *_ = _IHDR.unpack(file.read(_IHDR.size))
+    channels = _CHANNELS[colour_type]
+    stride = 1 + width * channels
+    as_stored = {_GREY: [0], _RGB: [2, 1, 0], _RGBA: [2, 1, 0, 3]}[colour_type]
+    step = max(_STRIP_BYTES // stride, 16)
+    stream = _Inflated(_image_data(file))
+    above = bytes(stride)
+    for top in range(0, height, step):
+        count = min(step, height - top)
+        data = above + stream.read(count * stride)
+        if top + count == height:
+            stream.verify()
+        packed = b"".join(_pack(width, 1 + count, colour_type, _store(data)))
+        pixels = cv2.imdecode(np.frombuffer(packed, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None:
+            raise ValueError("a row is missing or has no valid filter")
+        pixels = pixels.reshape(1 + count, width, channels)
+        above = bytes([_NO_FILTER]) + pixels[-1][:, as_stored].tobytes()
+        if colour_type == _RGB:
+            yield pixels[1:]
+        else:
+            to_bgr = cv2.COLOR_GRAY2BGR if colour_type == _GREY else cv2.COLOR_BGRA2BGR
+            yield cv2.cvtColor(pixels[1:], to_bgr)
+
+
+def _image_data(file: BinaryIO) -> Iterator[bytes]:
+    position = len(_SIGNATURE)
+    while file.seek(position) and len(start := file.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", start)
+        position += 12 + length
+        if kind == b"IDAT":
+            for offset in range(0, length, _STRIP_BYTES):
+                yield file.read(min(_STRIP_BYTES, length - offset))
+
+
+class _Inflated:
+    """A zlib stream that never inflates more than is asked for."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._inflater = pieces, zlib.decompressobj()
+
+    def read(self, count: int) -> bytes:
+        """`count` bytes, or fewer where the stream ends."""
+        parts = []
+        while count and not self._inflater.eof:
+            piece = self._inflater.unconsumed_tail or next(self._pieces, b"")
+            try:
+                parts.append(self._inflater.decompress(piece, count))
+            except zlib.error as error:  # type: ignore[misc]
+                raise ValueError(error) from error
+            if not (piece or parts[-1]):
+                break
+            count -= len(parts[-1])
+        return b"".join(parts)
+
+    def verify(self) -> None:
+        """Read on to the checksum, which covers all that came before."""
+        self.read(_STRIP_BYTES)
+        if not self._inflater.eof:
+            raise ValueError("the image data does not end with its last row")
