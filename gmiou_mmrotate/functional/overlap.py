@@ -80,12 +80,6 @@ def iou_and_penalty(pair: Pair, penalty: str | None) -> tuple[Tensor, Tensor | N
     return iou, distance + weight * aspect
 
 
-def _share_within(position: Tensor, side: Tensor, width: Tensor) -> Tensor:
-    """The share of a pixel, at this position and this wide, that lies within ±side/2."""
-    overhang = ((side + width) / 2 - position.abs()).relu()
-    return overhang.minimum(side.minimum(width)) / width
-
-
 def piou(pair: Pair, pixels: int) -> Tensor:
     """Lays `pixels` x `pixels` pixels over the target and counts those in the prediction."""
     grid = torch.arange(pixels, device=pair.unit.device, dtype=pair.unit.dtype)
@@ -94,6 +88,10 @@ def piou(pair: Pair, pixels: int) -> Tensor:
     cos, sin = pair.turn().unbind()
     w, h = pair.target.unbind()
     along, across = w * torch.stack((cos, -sin)), h * torch.stack((sin, cos))
-    position = (grid * along - pair.offset(pair.pred_angle))[:, None] + grid * across
-    in_w, in_h = _share_within(position, pair.pred, along.hypot(across) / pixels).unbind(2)
+    # Measured in pixel widths, so that the many pixels take the fewest steps.
+    width = along.hypot(across) / pixels
+    centre, half_side = pair.offset(pair.pred_angle) / width, pair.pred / (2 * width)
+    position = (grid * (along / width) - centre)[:, None] + grid * (across / width)
+    inside = hardtanh(half_side + position, -0.5, 0.5) + hardtanh(half_side - position, -0.5, 0.5)
+    in_w, in_h = inside.unbind(2)
     return _iou(pair, (in_w * in_h).mean((0, 1)))[0]

@@ -12,10 +12,21 @@ _SQUARE_ASPECT = 1.5
 
 
 class _AngleCodeLoss(WeightedLoss):
-    """Cross-entropy times |label − probability|^gamma: on labels of 0 and 1, the focal loss."""
+    """Cross-entropy times |label − probability|^gamma: on labels of 0 and 1, the focal loss.
+
+    Args:
+        adarsw: Weight each row by |sin(angle error)|, with the error doubled for square targets.
+        square_focus: Weight each row by min(1, 1.5 / aspect ratio) to this power, so that long
+            targets, whose angle the box loss already learns, count for less. 0 turns it off.
+    """
 
     def __init__(
-        self, gamma: float, adarsw: bool, square_focus: float, reduction: str, loss_weight: float
+        self,
+        gamma: float = 2.0,
+        adarsw: bool = False,
+        square_focus: float = 0.0,
+        reduction: str = "mean",
+        loss_weight: float = 0.5,
     ) -> None:
         super().__init__(reduction, loss_weight)
         if gamma < 0 or square_focus < 0:
@@ -71,43 +82,14 @@ class _AngleCodeLoss(WeightedLoss):
 
 
 class DCLLoss(_AngleCodeLoss):
-    """The focal loss on `DCLCoder`'s bits, summed over them.
-
-    Args:
-        adarsw: Weight each row by |sin(angle error)|, with the error doubled for square targets.
-        square_focus: Weight each row by min(1, 1.5 / aspect ratio) to this power, so that long
-            targets, whose angle the box loss already learns, count for less. 0 turns it off.
-    """
-
-    def __init__(
-        self,
-        gamma: float = 2.0,
-        adarsw: bool = False,
-        square_focus: float = 0.0,
-        reduction: str = "mean",
-        loss_weight: float = 0.5,
-    ) -> None:
-        super().__init__(gamma, adarsw, square_focus, reduction, loss_weight)
+    """The focal loss on `DCLCoder`'s bits, summed over them."""
 
     def _over_code(self, losses: Tensor) -> Tensor:
         return losses.sum(-1)
 
 
 class CSLLoss(_AngleCodeLoss):
-    """The focal loss on `CSLAngleCoder`'s bins, averaged over them, with `DCLLoss`'s options.
-
-    At the default weight it starts at about `DCLLoss`'s value, whatever the number of bins.
-    """
-
-    def __init__(
-        self,
-        gamma: float = 2.0,
-        adarsw: bool = False,
-        square_focus: float = 0.0,
-        reduction: str = "mean",
-        loss_weight: float = 4.0,
-    ) -> None:
-        super().__init__(gamma, adarsw, square_focus, reduction, loss_weight)
+    """The focal loss on `CSLAngleCoder`'s bins, scaled as if they were DCL's 8 bits."""
 
     def _over_code(self, losses: Tensor) -> Tensor:
-        return losses.mean(-1)
+        return 8 * losses.mean(-1)

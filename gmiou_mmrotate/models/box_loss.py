@@ -131,7 +131,8 @@ class RotatedBoxLoss(WeightedLoss):
     def _check_decoded_once(self, pred: Tensor, target: Tensor, weight: Tensor | None) -> None:
         if _is_compiling() or self._input_checked or not _readable(target):
             return
-        if _look_encoded(*torch.broadcast_tensors(pred.detach(), target), weight):
+        pred, target = torch.broadcast_tensors(pred.detach(), target)
+        if _look_encoded(pred, target, weight):
             raise GmiouError(
                 f"{type(self).__name__} needs decoded boxes, but sides are negative, as in encoded "
                 "offsets: set reg_decoded_bbox=True in the head, or pass pred_decode and "

@@ -105,7 +105,7 @@ def awkward_pairs():
 def test_skew_iou_equals_shapelys(device):
     pred, target = (box.float() for box in awkward_pairs())
     found = skew_iou(pred.to(device), target.to(device)).cpu()
-    assert_close(found, shapely_iou(pred, target).float(), atol=3e-6, rtol=0)
+    assert_close(found, shapely_iou(pred, target).float(), atol=2e-6, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def _check_agreement(ours: Loss, peer: Loss, *inputs: Tensor) -> None:
     (value, *gradients), (expected, *references) = _step(ours, *inputs)(), _step(peer, *inputs)()
     torch.testing.assert_close(value, expected, rtol=2e-3, atol=0)
     for gradient, reference in zip(gradients, references, strict=True):
-        slack = 0.02 * (reference.norm(dim=1) + reference.norm(dim=1).median())
+        slack = 0.02 * (reference.norm(dim=1) + reference.norm(dim=1).nanmedian())
         if (share := ((gradient - reference).norm(dim=1) <= slack).float().mean()) < 0.99:
             raise AssertionError(f"gradients agree with the reference on only {share:.1%} of rows")
 
