@@ -84,11 +84,11 @@ def run(args: Namespace) -> None:
     out = OutputFolder(args.out, args.draw_score)
     out.prepare(images, [args.checkpoint, *images.values()])
     done, faults = [], 0
-    # tqdm warns if the shares of an image add up to a hair over 1.
-    with tqdm(total=len(images), bar_format=_PROGRESS, disable=None) as bar:
+    with tqdm(total=len(images), bar_format=_PROGRESS, leave=False, disable=None) as bar:
         predictions = detector.predict(
             images.values(),
             previews=not args.no_pictures,
+            # A hair less, as tqdm warns if rounding takes it past the total.
             on_tile=lambda image: bar.update((1 - 1e-9) / image.tiles),
         )
         items = zip(images.items(), predictions, strict=True)

@@ -16,7 +16,7 @@ from gmiou_mmrotate.engine.metric import to_detections
 from gmiou_mmrotate.engine.network import Inference, Network
 from gmiou_mmrotate.engine.rebuild import load_model
 from gmiou_mmrotate.engine.settings import FastSettings
-from gmiou_mmrotate.engine.threads import read_ahead
+from gmiou_mmrotate.engine.threads import map_ahead, read_ahead
 from gmiou_mmrotate.engine.tiler import Prediction, Source, Tile, Tiler
 from gmiou_mmrotate.errors import GmiouError
 
@@ -69,7 +69,7 @@ class Detector:
             self.model.bbox_head.test_cfg["score_thr"] = min_score
         fitting = _BATCH_PIXELS[self.device.type] // self.description.input_size**2
         self.batch_size = batch_size or min(max(fitting, 1), _MOST_TILES)
-        # For decoding and writing. On the CPU the network needs the cores.
+        # For decoding, merging and writing. On the CPU the network needs the cores.
         self.threads = min(default_workers(), _MOST_THREADS) if self.device.type == "cuda" else 1
         self._tiler = Tiler(self.description, gap, rates, bands)
         self._merge_iou = merge_iou
@@ -95,16 +95,23 @@ class Detector:
 
         Images are read ahead, and batches span them. `on_tile` is called after each tile.
         """
+        with closing(read_ahead(self._steps(images, previews), 2 * self.batch_size)) as steps:
+            yield from map_ahead(self._merged, self._on_tiles(steps, on_tile), self.threads)
+
+    def _on_tiles(
+        self, steps: Iterable[_Step], on_tile: Callable[[Prediction], object] | None
+    ) -> Iterator[Prediction]:
+        """Each image with its tiles' detections, not yet merged."""
         parts: list[Detections] = []
-        steps = self._steps(images, previews)
-        with closing(read_ahead(steps, 2 * self.batch_size)) as ready:
-            for group in _batched(ready, self.batch_size):
-                found = iter(self._detect([step for step in group if isinstance(step, tuple)]))
-                for step in group:
-                    if isinstance(step, Prediction):
-                        yield step if step.error else self._merged(step, parts)
-                        parts = []
-                        continue
+        for group in _batched(steps, self.batch_size):
+            found = iter(self._detect([step for step in group if isinstance(step, tuple)]))
+            for step in group:
+                if isinstance(step, Prediction):
+                    if not step.error:
+                        step.detections = Detections.concatenate(parts)
+                    parts = []
+                    yield step
+                else:
                     parts.append(next(found))
                     if on_tile:
                         on_tile(step[0].of)
@@ -136,8 +143,8 @@ class Detector:
         pairs = zip(batch, results, strict=False)
         return [to_detections(tile.name, self.classes, found) for (tile, _), found in pairs]
 
-    def _merged(self, prediction: Prediction, parts: list[Detections]) -> Prediction:
-        merged = merge_tiles(Detections.concatenate(parts), self._merge_iou)
+    def _merged(self, prediction: Prediction) -> Prediction:
+        merged = merge_tiles(prediction.detections, self._merge_iou)
         ranked = merged.select((-merged.scores).argsort(kind="stable"))
         return replace(prediction, detections=replace(ranked, images=[prediction.name]))
 

@@ -30,6 +30,8 @@ _NAMES = ("images", "boxes", "scores")
 class _EveryAnchor(nn.Module):
     """Normalisation, the network and decoding: all that has a fixed shape."""
 
+    anchors: Tensor
+
     def __init__(self, model: Any, size: int) -> None:
         super().__init__()
         self.model = model

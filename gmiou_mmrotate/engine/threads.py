@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,5 +36,6 @@ def read_ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None
         finally:
             for future in pending:
                 future.cancel()
-            # rasterio has to close a file in the thread that opened it.
-            pool.submit(items.close)
+            # rasterio has to close a file in the thread that opened it. At exit there is none.
+            with suppress(RuntimeError):
+                pool.submit(items.close)

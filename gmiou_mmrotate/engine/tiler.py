@@ -1,7 +1,7 @@
 """From images of any size to a stream of network inputs, cut and scaled as in training."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -100,7 +100,7 @@ class Tiler:
         self, sources: Iterable[Source], previews: bool, threads: int
     ) -> Generator[Tile | Prediction, None, None]:
         """Each image's tiles, and then its `Prediction`, which still lacks the detections."""
-        for source, opening in map_ahead(self._prepare, sources, threads):
+        for source, opening in map_ahead(self._prepare, enumerate(sources), threads):
             name = "image" if isinstance(source, np.ndarray) else Path(source).stem
             prediction = Prediction(name, Detections.empty(self._description.classes))
             try:
@@ -112,17 +112,18 @@ class Tiler:
                 prediction.error = GmiouError(f"{source}: {error.strerror}")
             yield prediction
 
-    def _prepare(self, source: Source) -> tuple[Source, AbstractContextManager[Scene]]:
-        """Decode an image now, unless it is large or faulty: those are opened in their turn."""
+    def _prepare(self, item: tuple[int, Source]) -> tuple[Source, AbstractContextManager[Scene]]:
+        """Decode an image now, unless it is large or faulty: those are opened in their turn.
+
+        So is the first, since the network can start on its top rows before the rest is read.
+        """
+        index, source = item
         if isinstance(source, np.ndarray):
             return source, nullcontext(_from_array(source))
-        try:
-            with open_scene(source, self._bands) as scene:
-                if scene.width * scene.height <= _MOST_PIXELS_DECODED_AHEAD:
-                    pixels = scene.region(0, 0, scene.width, scene.height)
-                    return source, nullcontext(_HeldScene(pixels, scene.conversion))
-        except (GmiouError, OSError):
-            pass
+        with suppress(GmiouError, OSError), open_scene(source, self._bands) as scene:
+            if index and scene.width * scene.height <= _MOST_PIXELS_DECODED_AHEAD:
+                pixels = scene.region(0, 0, scene.width, scene.height)
+                return source, nullcontext(_HeldScene(pixels, scene.conversion))
         return source, open_scene(source, self._bands)
 
     def _tiles(self, scene: Scene, prediction: Prediction, previews: bool) -> Iterator[Tile]:

@@ -1,11 +1,13 @@
 import json
+import re
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from mmdet.structures import DetDataSample
 
-from gmiou_mmrotate import cli, ops
+from gmiou_mmrotate import Detector, cli, ops
 from gmiou_mmrotate.dota.drawn import draw_scene
 from gmiou_mmrotate.engine.checkpoint import write_checkpoint
 from gmiou_mmrotate.engine.rebuild import load_model
@@ -16,24 +18,32 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-def test_onnxruntime_alone_reproduces_the_model(tmp_path):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
     cfg = tiny_config(**{"model.test_cfg.nms_pre": -1, "model.test_cfg.score_thr": 0.05})
-    write_checkpoint(random_checkpoint(cfg), path := tmp_path / "model.pth")
-    assert cli.main(["export", str(path)]) == 0
-    assert sorted(p.name for p in tmp_path.iterdir()) == ["model.onnx", "model.pth"]
-    exported = onnx.load(tmp_path / "model.onnx")
+    write_checkpoint(random_checkpoint(cfg), folder / "model.pth")
+    assert cli.main(["export", str(folder / "model.pth")]) == 0
+    assert sorted(path.name for path in folder.iterdir()) == ["model.onnx", "model.pth"]
+    return folder
+
+
+def test_the_file_is_standard_onnx(folder):
+    exported = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(exported, full_check=True)
     assert {node.domain for node in exported.graph.node} == {""} and not exported.functions
-    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    assert b"site-packages" not in (folder / "model.onnx").read_bytes()
 
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+
+def test_onnxruntime_alone_reproduces_the_model(folder):
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
     stated = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert (stated["classes"], stated["input_size"]) == (CLASSES, SIZE)
     images = np.stack([draw_scene(np.random.default_rng(seed), SIZE)[0] for seed in range(3)])
     outputs = session.run(["boxes", "scores"], {"images": images})
 
     # The oracle is mmdet's own path, with its own preprocessor.
-    model, _ = load_model(path)
+    model, _ = load_model(folder / "model.pth")
     samples = [DetDataSample(metainfo=dict(scale_factor=(1, 1))) for _ in images]
     inputs = list(torch.from_numpy(images).permute(0, 3, 1, 2))
     with torch.no_grad():
@@ -45,6 +55,19 @@ def test_onnxruntime_alone_reproduces_the_model(tmp_path):
         assert labels[kept].tolist() == expected.labels.tolist() and len(kept) > 5
         torch.testing.assert_close(scores[kept], expected.scores, atol=1e-4, rtol=0)
         torch.testing.assert_close(boxes[kept], expected.bboxes, atol=1e-2, rtol=0)
+
+
+def test_the_manuals_examples_that_need_a_checkpoint(folder, monkeypatch, pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "predict.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(folder)
+    cv2.imwrite("scene.png", draw_scene(np.random.default_rng(0), SIZE)[0])
+    names = {}
+    for example in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    _, score, corners = max(names["detections"], key=lambda detection: detection[1])
+    found = Detector("model.pth", "cpu")("scene.png")
+    assert score == pytest.approx(found.scores[0], abs=1e-4)
+    np.testing.assert_allclose(np.sort(corners, 0), np.sort(found.polygons[0], 0), atol=0.01)
 
 
 def test_the_checkpoint_is_not_overwritten(tmp_path, capsys):

@@ -9,7 +9,6 @@ from gmiou_mmrotate import cli
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.drawing import class_colour
 from gmiou_mmrotate.dota.drawn import write_scenes
-from gmiou_mmrotate.engine import tiler
 from tests.checkpoints import (
     bounds_of,
     save_tiny,
@@ -163,14 +162,14 @@ def save_geotiff(path, pixels, crs="EPSG:32633"):
     return path
 
 
-@pytest.mark.parametrize("by_window", [False, True])
-def test_geojson_corners_in_a_utm_scene(predict, tmp_path, monkeypatch, capsys, by_window):
-    if by_window:
-        monkeypatch.setattr(tiler, "_MOST_PIXELS_DECODED_AHEAD", 0)
+# The first image is read by window, and a small second one ahead of its turn.
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_geojson_corners_in_a_utm_scene(predict, tmp_path, capsys, names):
     grey = with_rectangles(200, 130, RECTANGLES)[..., 0].astype(np.uint16) * 10
-    source = save_geotiff(tmp_path / "a.tif", np.stack([0 * grey, grey, 0 * grey, grey, grey]))
-    assert predict(source, "--bands", 2, 4, 5, "--range", 0, 2550) == 0
-    assert "bands (2, 4, 5) as RGB, values 0 to 2550" in capsys.readouterr().out
+    pixels = np.stack([0 * grey, grey, 0 * grey, grey, grey])
+    sources = [save_geotiff(tmp_path / f"{name}.tif", pixels) for name in names]
+    assert predict(*sources, "--bands", 2, 4, 5, "--range", 0, 2550) == 0
+    assert "a.tif: bands (2, 4, 5) as RGB, values 0 to 2550" in capsys.readouterr().out
     collection = json.loads((tmp_path / "out" / "geojson" / "a.geojson").read_text())
     assert collection["type"] == "FeatureCollection"
     rings = np.array([f["geometry"]["coordinates"][0] for f in collection["features"]])

@@ -113,9 +113,8 @@ def test_a_large_scenes_preview_is_the_scene_reduced(finder, monkeypatch):
     np.testing.assert_allclose(result.preview, expected, atol=2)
 
 
-def test_a_scene_that_fails_halfway_leaves_nothing_in_the_next(finder, tmp_path, monkeypatch):
+def test_a_scene_that_fails_halfway_leaves_nothing_in_the_next(finder, tmp_path):
     rasterio = pytest.importorskip("rasterio")
-    monkeypatch.setattr(tiler, "_MOST_PIXELS_DECODED_AHEAD", 0)
     pixels = with_rectangles(200, 2000, [(10, 10, 30, 20)])[..., [0, 1, 2, 0, 1]].transpose(2, 0, 1)
     profile = dict(
         width=200, height=2000, count=5, dtype="uint8", transform=rasterio.Affine.scale(2)
@@ -137,7 +136,7 @@ def test_reading_stays_a_little_ahead_and_stops_with_the_caller(finder):
     results = finder.predict(images)
     next(results)
     results.close()
-    assert len(taken) < 20 and threading.active_count() == threads
+    assert len(taken) < 30 and threading.active_count() == threads
 
 
 @pytest.mark.parametrize(

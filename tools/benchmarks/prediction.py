@@ -27,8 +27,8 @@ from gmiou_mmrotate.engine.configuration import load_config
 from tools.benchmarks import mmcv_ops, training
 from tools.benchmarks.timing import Row, median_ms
 
-# The scene's side, the tile's, the gap and the target ratio.
-SCENES = {"cuda": (4000, 1024, 150, 3), "cpu": (900, 512, 124, 1)}
+# The scene's side, the tile's, the gap, the files of a folder and the target ratio.
+SCENES = {"cuda": (4000, 1024, 150, 3, 3), "cpu": (900, 512, 124, 2, 1)}
 _ROWS_AT_ONCE = 512
 
 
@@ -59,7 +59,7 @@ def _peer(stock: Any, size: int, gap: int, batch: int) -> Any:
 
 
 def rows(device: str) -> Iterator[Row]:
-    side, size, gap, target = SCENES[device]
+    side, size, gap, files, target = SCENES[device]
     stock, ours = training.detecting_pair(device)
     torch.backends.cudnn.benchmark = False  # as both sides run by default
     pixels = _noise(side, side)
@@ -72,10 +72,11 @@ def rows(device: str) -> Iterator[Row]:
         if peer:
             best = peer(pixels).pred_instances.scores.cpu().numpy()[:10]
             np.testing.assert_allclose(found.scores[:10], best, rtol=0.2)
-        for kind, scene in (("an array", pixels), ("a PNG", file)):
-            peer_ms = peer and median_ms(partial(peer, scene), device, warm_up=0)
-            our_ms = median_ms(partial(detector, scene), device, seconds=1, warm_up=0)
-            work = f"Predict on {kind} of {side:,} px, {len(found):,} detections"
+        scenes = {"an array": [pixels], "a PNG": [file], f"{files} PNGs": [file] * files}
+        for kind, images in scenes.items():
+            peer_ms = peer and median_ms(partial(peer, images), device, warm_up=0)
+            our_ms = median_ms(lambda x=images: list(detector.predict(x)), device, warm_up=0)
+            work = f"Predict on {kind} of {side:,} px, {len(found):,} detections a scene"
             yield Row(work, "`inference_detector_by_patches`", peer_ms, our_ms, target)
 
 
