@@ -13,8 +13,7 @@ from gmiou_mmrotate.errors import GmiouError
 
 MAX_SIDE = 200_000
 MAX_DECODED_PIXELS = 2**30
-# Larger ones are read piece by piece.
-MAX_DECODED_PNG_PIXELS = 2048**2
+# A larger TIFF is read by window.
 MAX_DECODED_TIFF_PIXELS = 8192**2
 
 _GEO_KEY_DIRECTORY, _GDAL_METADATA = 34735, 42112  # TIFF tags
@@ -40,7 +39,7 @@ class Header:
     tiff: bool
     tiff_alpha: bool  # a last band that may as well be infrared
     geo_keys: bool
-    streamed: bool  # a large PNG whose rows can be decoded a few at a time
+    streamed: bool  # a PNG whose rows can be decoded a few at a time
 
 
 def unreadable(path: Path) -> GmiouError:
@@ -86,8 +85,7 @@ def read_header(path: Path) -> Header | None:
     grey = start[25] in (0, 4) if image.format == "PNG" else image.mode in ("1", "L", "LA")
     geo_keys = is_tiff and _GEO_KEY_DIRECTORY in image.tag_v2
     tiff_alpha = is_tiff and image.mode in ("LA", "RGBA")
-    is_large_png = image.format == "PNG" and width * height > MAX_DECODED_PNG_PIXELS
-    streamed = is_large_png and png.has_plain_rows(start) and orientation == 1
+    streamed = image.format == "PNG" and png.has_plain_rows(start) and orientation == 1
     return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys, streamed)
 
 

@@ -1,4 +1,4 @@
-"""The two things that OpenCV's PNG codec lacks: fast writing, and reading a few rows at a time."""
+"""8-bit PNG, written and read faster than OpenCV does it, and read a few rows at a time."""
 
 import struct
 from collections.abc import Iterator
@@ -16,15 +16,24 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _IHDR = struct.Struct(">IIBBBBB")
 _NO_FILTER, _UP_FILTER = 0, 2
 _GREY, _RGB, _RGBA = 0, 2, 6
-_CHANNELS = {_GREY: 1, _RGB: 3, _RGBA: 4}
+# Each colour type's channels, and the way from them to BGR.
+_LAYOUTS = {
+    _GREY: (1, cv2.COLOR_GRAY2BGR),
+    _RGB: (3, cv2.COLOR_RGB2BGR),
+    _RGBA: (4, cv2.COLOR_RGBA2BGR),
+}
 _BLOCK_BYTES = 0xFFFF
 _STRIP_BYTES = 2**18  # small enough to stay in the CPU's cache
 
 
-def _pack(width: int, height: int, colour_type: int, data: bytes) -> list[bytes]:
+def _pack(width: int, height: int, colour_type: int, data: bytes) -> list[bytes | memoryview]:
     header = _IHDR.pack(width, height, 8, colour_type, 0, 0, 0)
-    pieces = [_SIGNATURE]
-    for kind, body in ((b"IHDR", header), (b"IDAT", data), (b"IEND", b"")):
+    # Decoders buffer a whole chunk, and some refuse large ones.
+    starts = range(0, len(data), _STRIP_BYTES)
+    chunks: list[tuple[bytes, bytes | memoryview]] = [(b"IHDR", header)]
+    chunks += [(b"IDAT", memoryview(data)[start : start + _STRIP_BYTES]) for start in starts]
+    pieces: list[bytes | memoryview] = [_SIGNATURE]
+    for kind, body in (*chunks, (b"IEND", b"")):
         checksum = zlib.crc32(body, zlib.crc32(kind))
         pieces += [struct.pack(">I", len(body)), kind, body, struct.pack(">I", checksum)]
     return pieces
@@ -40,7 +49,7 @@ def _store(data: bytes | memoryview) -> bytes:
     return b"".join([*pieces, struct.pack(">I", zlib.adler32(data))])
 
 
-def encode(pixels: np.ndarray, compress: bool) -> list[bytes]:
+def encode(pixels: np.ndarray, compress: bool) -> list[bytes | memoryview]:
     """The pieces of a PNG file of BGR pixels."""
     height, width, _ = pixels.shape
     rows = np.empty((height, 1 + 3 * width), np.uint8)
@@ -57,39 +66,48 @@ def encode(pixels: np.ndarray, compress: bool) -> list[bytes]:
 def has_plain_rows(start: bytes) -> bool:
     """Whether a PNG file that starts so is 8-bit grey, RGB or RGBA, and not interlaced."""
     _, _, depth, colour_type, _, _, interlaced = _IHDR.unpack_from(start, 16)
-    return depth == 8 and colour_type in _CHANNELS and not interlaced
+    return depth == 8 and colour_type in _LAYOUTS and not interlaced
 
 
 def read_strips(file: BinaryIO) -> Iterator[np.ndarray]:
-    """A file of plain rows from its top, as BGR strips. Raises ValueError where it is damaged.
-
-    A row is stored as its difference from the one above. So each strip is inflated here, and goes
-    to OpenCV as a small uncompressed PNG whose first row is the last one decoded.
-    """
+    """A file of plain rows from its top, as BGR strips. Raises ValueError where it is damaged."""
     file.seek(16)
     width, height, _, colour_type, *_ = _IHDR.unpack(file.read(_IHDR.size))
-    channels = _CHANNELS[colour_type]
+    channels, to_bgr = _LAYOUTS[colour_type]
     stride = 1 + width * channels
-    as_stored = {_GREY: [0], _RGB: [2, 1, 0], _RGBA: [2, 1, 0, 3]}[colour_type]
     step = max(_STRIP_BYTES // stride, 16)
     stream = _Inflated(_image_data(file))
-    above = bytes(stride)
+    above = np.zeros((width, channels), np.uint8)
     for top in range(0, height, step):
         count = min(step, height - top)
-        data = above + stream.read(count * stride)
+        rows = np.frombuffer(stream.read(count * stride), np.uint8).reshape(count, stride)
         if top + count == height:
             stream.verify()
-        packed = b"".join(_pack(width, 1 + count, colour_type, _store(data)))
-        pixels = cv2.imdecode(np.frombuffer(packed, np.uint8), cv2.IMREAD_UNCHANGED)
-        if pixels is None:
-            raise ValueError("a row is missing or has no valid filter")
-        pixels = pixels.reshape(1 + count, width, channels)
-        above = bytes([_NO_FILTER]) + pixels[-1][:, as_stored].tobytes()
-        if colour_type == _RGB:
-            yield pixels[1:]
-        else:
-            to_bgr = cv2.COLOR_GRAY2BGR if colour_type == _GREY else cv2.COLOR_BGRA2BGR
-            yield cv2.cvtColor(pixels[1:], to_bgr)
+        pixels = _unfilter(rows, above, colour_type)
+        above = pixels[-1]
+        yield cv2.cvtColor(pixels, to_bgr)
+
+
+def _unfilter(rows: np.ndarray, above: np.ndarray, colour_type: int) -> np.ndarray:
+    """Each row names a filter, and holds differences from the pixels left of and above it."""
+    filters, values = rows[:, 0], rows[:, 1:].reshape(-1, *above.shape)
+    if (filters == _NO_FILTER).all():
+        return values
+    if (filters == _UP_FILTER).all():
+        pixels = np.empty_like(values)
+        for value, pixel in zip(values, pixels, strict=True):
+            above = np.add(value, above, out=pixel)
+        return pixels
+    # The other filters go to OpenCV, as a small uncompressed file that starts with the row above.
+    data = _store(b"".join([bytes([_NO_FILTER]), above.tobytes(), rows.data]))
+    packed = b"".join(_pack(len(above), 1 + len(rows), colour_type, data))
+    decoded = cv2.imdecode(np.frombuffer(packed, np.uint8), cv2.IMREAD_UNCHANGED)
+    if decoded is None:
+        raise ValueError("a row has no valid filter")
+    if colour_type != _GREY:
+        swap = cv2.COLOR_BGR2RGB if colour_type == _RGB else cv2.COLOR_BGRA2RGBA
+        decoded = cv2.cvtColor(decoded, swap)
+    return decoded[1:].reshape(values.shape)
 
 
 def _image_data(file: BinaryIO) -> Iterator[bytes]:

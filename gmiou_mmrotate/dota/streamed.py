@@ -1,4 +1,4 @@
-"""Reading large PNG scenes from top to bottom, holding only the rows in use."""
+"""Reading PNG scenes from top to bottom, holding only the rows in use."""
 
 from pathlib import Path
 from typing import BinaryIO

@@ -41,7 +41,6 @@ def write_tiff(path, values, colours=None, **options):
 def test_every_mode_reads_as_its_colours(tmp_path, monkeypatch, mode, suffix, by_window):
     if by_window:
         monkeypatch.setattr(headers, "MAX_DECODED_TIFF_PIXELS", 0)
-        monkeypatch.setattr(headers, "MAX_DECODED_PNG_PIXELS", 0)
     image = Image.fromarray(RGBA if "A" in mode else RGBA[..., :3]).convert(mode)
     image.save(path := tmp_path / f"é a.b{suffix}")
     np.testing.assert_array_equal(read_image(path), np.asarray(image.convert("RGB"))[..., ::-1])
@@ -143,7 +142,6 @@ def test_windows_equal_the_whole(tmp_path, layout):
 @pytest.fixture(params=[png.zlib, zlib], ids=["installed", "standard"])
 def small_strips(monkeypatch, request):
     monkeypatch.setattr(png, "zlib", request.param)
-    monkeypatch.setattr(headers, "MAX_DECODED_PNG_PIXELS", 0)
     monkeypatch.setattr(png, "_STRIP_BYTES", 100)
 
 
@@ -180,6 +178,7 @@ def test_written_tiles_read_back_in_other_decoders(tmp_path, shape, compress):
     with Image.open(path) as image:
         np.testing.assert_array_equal(np.asarray(image)[..., ::-1], pixels)
     np.testing.assert_array_equal(cv2.imread(str(path)), pixels)
+    np.testing.assert_array_equal(read_image(path), pixels)
 
 
 def test_a_large_png_is_never_held_whole(tmp_path):
