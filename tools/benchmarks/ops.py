@@ -119,8 +119,9 @@ def _assigner_row(count: int, calculator: str, device: str) -> Row:
 
     from gmiou_mmrotate.models.assigners import CALCULATORS, RotatedMaxIoUAssigner
 
-    anchors = InstanceData(priors=RotatedBoxes(retina_anchors()[0].to(device)))
-    boxes, labels = random_boxes(count).to(device), torch.zeros(count, device=device).long()
+    side = 256 if device == "cpu" else 1024  # mmcv's CPU op takes many seconds on a whole tile
+    anchors = InstanceData(priors=RotatedBoxes(retina_anchors(side)[0].to(device)))
+    boxes, labels = random_boxes(count, side).to(device), torch.zeros(count, device=device).long()
     objects = InstanceData(bboxes=RotatedBoxes(boxes), labels=labels)
     stock = MaxIoUAssigner(0.5, 0.4, iou_calculator={"type": getattr(task_modules, calculator)})
     ours = RotatedMaxIoUAssigner(overlap=CALCULATORS[calculator])
@@ -135,7 +136,7 @@ def _assigner_row(count: int, calculator: str, device: str) -> Row:
         differing = (theirs[0] != own[0])[sure].float().mean()
         return _ious_agree(theirs[1], own[1]) and bool(differing < 0.02)
 
-    work = f"Assigning {count:,} objects by {CALCULATORS[calculator]} IoU"
+    work = f"Assigning {count:,} objects on {side} px by {CALCULATORS[calculator]} IoU"
     peer = partial(results, stock) if mmcv_ops.is_compiled() else None
     return _row(work, "mmdet on mmcv", peer, partial(results, ours), agree, None, device)
 
