@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -95,6 +96,8 @@ class Detector:
 
         Images are read ahead, and batches span them. `on_tile` is called after each tile.
         """
+        if isinstance(images, str | Path | np.ndarray) and np.ndim(images) < 4:
+            raise ValueError("predict takes several images: for one, call the detector itself")
         with closing(read_ahead(self._steps(images, previews), 2 * self.batch_size)) as steps:
             yield from map_ahead(self._merged, self._on_tiles(steps, on_tile), self.threads)
 

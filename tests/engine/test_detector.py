@@ -95,6 +95,8 @@ def test_arrays_and_files_of_each_layout_agree(checkpoint, tmp_path):
     assert len(expected) and (np.diff(expected.scores) <= 0).all()
     with pytest.raises(ValueError, match="uint8"):
         detector(grey.astype(np.uint16))
+    with pytest.raises(ValueError, match="several"):
+        next(detector.predict(bgra))
 
 
 def test_min_score(checkpoint):
