@@ -80,9 +80,9 @@ class _DecodedScene(Scene):
         return describe(self._order, self._range())
 
     def memory(self, size: int) -> int:
-        # OpenCV's own image and NumPy's copy of it exist together for a moment.
-        decoded = self.width * self.height * (6 if self._header.deep else 3)
-        return self.path.stat().st_size + 2 * decoded
+        # The decoder's own image and our copies of it exist together for a moment.
+        per_pixel = 12 if self._header.deep or self._header.tiff else 6
+        return self.path.stat().st_size + per_pixel * self.width * self.height
 
     def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         pixels = self._decoded()[y : y + height, x : x + width]
@@ -99,7 +99,7 @@ class _DecodedScene(Scene):
 
     def _decoded(self) -> np.ndarray:
         if self._pixels is None:
-            pixels = (_decode_without_alpha if self._header.tiff_alpha else _decode)(self.path)
+            pixels = (_decode_tiff if self._header.tiff else _decode)(self.path)
             if pixels is None or pixels.shape[:2] != (self.height, self.width):
                 raise unreadable(self.path)
             self._pixels = pixels
@@ -111,10 +111,11 @@ def _decode(path: Path) -> np.ndarray | None:
     return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
 
 
-def _decode_without_alpha(path: Path) -> np.ndarray | None:
-    """OpenCV would multiply a TIFF's colours by its fourth band, which often is infrared."""
+def _decode_tiff(path: Path) -> np.ndarray | None:
+    """OpenCV would pass over damaged strips, and multiply the colours by a fourth band."""
     try:
         with TiffImageFile(path) as image:
-            return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+            rgb = image if image.mode == "RGB" else image.convert("RGB")
+            return cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
     except (OSError, ValueError):
         return None

@@ -220,6 +220,24 @@ def test_truncated_files_are_named(tmp_path, kind, kept):
         read_image(path)
 
 
+@pytest.mark.parametrize("compress", ["lzw", "deflate"])
+def test_a_damaged_strip_is_an_error(tmp_path, compress):
+    path = write_tiff(tmp_path / "a.tif", BGR.transpose(2, 0, 1) // 16, compress=compress)
+    clean = path.read_bytes()
+    path.write_bytes(clean[:3000] + bytes(2000) + clean[5000:])
+    with pytest.raises(GmiouError, match="corrupt"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("layout", [{"interleave": "band"}, {"tiled": True}, {"bigtiff": "yes"}])
+@pytest.mark.parametrize("compress", [None, "lzw", "zstd", "packbits", "lerc"])
+def test_small_tiffs_as_gdal_writes_them(tmp_path, layout, compress):
+    path = write_tiff(
+        tmp_path / "a.tif", RGBA[..., :3].transpose(2, 0, 1), compress=compress, **layout
+    )
+    np.testing.assert_array_equal(read_image(path), BGR)
+
+
 @pytest.mark.parametrize("kind", ["png", "jpg", "bmp", "webp", "tif"])
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_header_gives_pixels_or_our_error(tmp_path, kind):
