@@ -19,6 +19,7 @@ metainfo = dict(classes=("building", "truck", "barge"))
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
+    persistent_workers=False,
     dataset=dict(
         data_root="work_dirs/demo/split/train",
         metainfo=metainfo,

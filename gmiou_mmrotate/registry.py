@@ -48,7 +48,8 @@ class _Deferred:
         return resolve(self.name)(*args, **kwargs)
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__"):
+        # Registries probe for other special names, which must not cost an import.
+        if attribute.startswith("__") and attribute != "__name__":
             raise AttributeError(attribute)
         return getattr(resolve(self.name), attribute)
 

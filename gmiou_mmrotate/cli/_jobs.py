@@ -1,13 +1,14 @@
 """What `train` and `test` share: their flags, and starting on one process or several."""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
 
 from gmiou_mmrotate.engine import configuration
-from gmiou_mmrotate.engine.launch import launch
+from gmiou_mmrotate.engine.launch import as_a_rank, launch
 from gmiou_mmrotate.errors import GmiouError
 
 
@@ -51,7 +52,10 @@ def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> i
         configuration.settle_classes(cfg)
         Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
         return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
-    getattr(build_runner(cfg), args.command)()
+    # On a full disk, logging would print a traceback for each line that it cannot write.
+    logging.raiseExceptions = False
+    with as_a_rank(args.launcher != "none"):
+        getattr(build_runner(cfg), args.command)()
     return 0
 
 

@@ -39,8 +39,15 @@ def _ground(rng: np.random.Generator, size: int) -> np.ndarray:
     )
     image = (grass + share[..., None] * (soil - grass)).astype(np.uint8)
     for start, end in rng.integers(size, size=(2, 2)).tolist():
-        ends = ((0, start), (size, end)) if rng.random() < 0.5 else ((start, 0), (end, size))
-        cv2.line(image, *ends, (115, 115, 115), int(rng.integers(8, 16)), cv2.LINE_AA)
+        way = 1 if rng.random() < 0.5 else -1
+        cv2.line(
+            image,
+            (0, start)[::way],
+            (size, end)[::way],
+            (115, 115, 115),
+            int(rng.integers(8, 16)),
+            cv2.LINE_AA,
+        )
     for x, y in rng.integers(size, size=(size**2 // 4000, 2)).tolist():
         cv2.circle(image, (x, y), int(rng.integers(3, 8)), (45, 85, 50), -1, cv2.LINE_AA)
     return image

@@ -4,7 +4,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
@@ -35,6 +36,26 @@ def join_ranks(env_cfg: Mapping[str, Any]) -> None:
     distributed.init_process_group("gloo")
 
 
+@contextmanager
+def as_a_rank(launched: bool) -> Iterator[None]:
+    """Around one process's share of a job, so that a fault is told once and in one line."""
+    try:
+        yield
+    except GmiouError as error:
+        # A loader's worker sends its error inside the text of its traceback.
+        raise GmiouError(str(error).rpartition("GmiouError: ")[2].strip()) from error
+    except KeyboardInterrupt:
+        if launched:
+            sys.exit(130)
+        raise
+    except RuntimeError as error:
+        if not (launched and "by peer" in str(error)):
+            raise
+        raise GmiouError(f"rank {distributed.get_rank()} stops, since another has") from error
+    if launched and distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> int:
     """Run `gmiou COMMAND` as `ranks` processes under torchrun, with MMRotate's variables."""
     from torch.distributed import run
@@ -52,11 +73,10 @@ def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> in
     # GPU ranks leave their cores to the loader's workers.
     os.environ.setdefault("OMP_NUM_THREADS", str(1 if gpus else cores_per_rank(ranks)))
     # A failing rank has printed its reason, which torchrun's own report would bury.
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.disable(logging.ERROR)
-    nodes = os.environ.get("NNODES", "1")
-    options = [f"--nnodes={nodes}", f"--nproc_per_node={ranks}"]
-    options += [
+    options = [
+        f"--nproc_per_node={ranks}",
+        f"--nnodes={os.environ.get('NNODES', '1')}",
         f"--node_rank={os.environ.get('NODE_RANK', '0')}",
         f"--master_addr={os.environ.get('MASTER_ADDR', '127.0.0.1')}",
         f"--master_port={os.environ.get('PORT', '29500')}",
@@ -67,7 +87,7 @@ def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> in
         rank, failure = failures.get_first_failure()
         if failure.exitcode < 0:
             raise GmiouError(f"rank {rank} was killed by {failure.signal_name()}") from None
-        print(f"gmiou: rank {rank} failed, as it says above", file=sys.stderr)
+        print(f"gmiou: the job ended with rank {rank}; the cause is above", file=sys.stderr)
         return failure.exitcode
     except SignalException as stop:
         if stop.sigval == signal.SIGINT:

@@ -39,6 +39,7 @@ class GMIoURunner(Runner):
     """Runs any MMRotate config. One that sets `fast` gets the fast steps in place of MMEngine's."""
 
     _training = False
+    _load_from: str | None
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict) -> "GMIoURunner":
@@ -47,7 +48,7 @@ class GMIoURunner(Runner):
         return super().from_cfg(cfg)
 
     @property
-    def detector(self) -> torch.nn.Module:
+    def detector(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     def setup_env(self, env_cfg: dict) -> None:
@@ -83,6 +84,17 @@ class GMIoURunner(Runner):
             optim_wrapper = {**optim_wrapper, "type": FusedOptimWrapper, "scale_loss": scale_loss}
         return super().build_optim_wrapper(optim_wrapper)
 
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
+        super().scale_lr(optim_wrapper, auto_scale_lr)
+        stated, per_rank = auto_scale_lr or {}, self.train_dataloader.batch_size
+        if per_rank and not stated.get("enable"):
+            batch = per_rank * self.world_size * optim_wrapper._accumulative_counts
+            if (meant := stated.get("base_batch_size", batch)) != batch:
+                self.logger.warning(
+                    f"The rate is meant for a batch of {meant} and this run's is {batch}: "
+                    "--auto-scale-lr scales it"
+                )
+
     def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(dataloader, dict):
             options = dict(dataloader)
@@ -111,7 +123,7 @@ class GMIoURunner(Runner):
             if saver and saver.out_dir not in (None, self.work_dir):
                 folder = Path(saver.out_dir) / folder.name
             latest = latest_checkpoint(folder)
-            self._load_from = latest and str(latest)
+            self._load_from = str(latest) if latest else None
         if self._resume and self._load_from:
             # Nothing of the ImageNet weights would survive, so a resumed run needs no network.
             self.detector.backbone.init_cfg = None
@@ -159,7 +171,7 @@ class GMIoURunner(Runner):
         position = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch))
         info = self.message_hub.runtime_info
         resumed = {key: value for key, value in info.items() if key.startswith(_RESUMED_INFO)}
-        checkpoint = {
+        checkpoint: dict[str, Any] = {
             "gmiou": description.to_entry(),
             "meta": {
                 **position,

@@ -25,11 +25,11 @@ class TrainStep:
         _refuse_what_would_train_wrongly(network)
         self._network, self._optimizer = network, optimizer
         settings = network.settings
-        self._eager: tuple[Function, ...] = (network.__call__, self.losses)
+        self._eager: list[Function] = [network.__call__, self._losses]
         self._compiled = self._eager
         if settings.compile:
             # Compiled apart, so that trying another loss finds the network in the cache.
-            self._compiled = tuple(torch.compile(part, dynamic=False) for part in self._eager)
+            self._compiled = [torch.compile(part, dynamic=False) for part in self._eager]
         self._first_shape: torch.Size | None = None
         self.passes = Graphed(self._passes) if settings.graph else self._passes
 
@@ -59,7 +59,7 @@ class TrainStep:
         self._optimizer.add_gradients(gradients)
         return list(losses), torch.stack(list(losses.values())).detach()
 
-    def losses(self, outputs: Outputs, anchors: Tensor, *targets: Tensor) -> dict[str, Tensor]:
+    def _losses(self, outputs: Outputs, anchors: Tensor, *targets: Tensor) -> dict[str, Tensor]:
         losses = self._network.head.dense_loss(outputs, anchors, Targets(*targets))
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 

@@ -77,9 +77,9 @@ class GMIoURetinaHead(RetinaHead):
             )
         self.offset_coder = _offset_coder(self.bbox_coder)
         self.angle_source, self.aspect_threshold = angle_source, aspect_threshold
-        self.angle_coder: Any = angle_coder and TASK_UTILS.build(angle_coder)
-        self.loss_angle: Any = loss_angle and MODELS.build(loss_angle)
-        self.loss_iou: Any = loss_iou and MODELS.build(loss_iou)
+        self.angle_coder: Any = TASK_UTILS.build(angle_coder) if angle_coder else None
+        self.loss_angle: Any = MODELS.build(loss_angle) if loss_angle else None
+        self.loss_iou: Any = MODELS.build(loss_iou) if loss_iou else None
         if self.angle_coder is not None:
             channels = self.num_base_priors * self.angle_coder.encode_size
             self.retina_angle_cls = nn.Conv2d(self.feat_channels, channels, 3, padding=1)
@@ -177,13 +177,14 @@ class GMIoURetinaHead(RetinaHead):
     ) -> dict[str, Tensor]:
         encoded = offsets.flatten(0, 1), self.offset_coder.encode(anchors, boxes).flatten(0, 1)
         decoded = self.offset_coder.decode(anchors, offsets).flatten(0, 1), boxes.flatten(0, 1)
-        shared = dict(avg_factor=count, pred_decode=decoded[0], targets_decode=decoded[1])
+        shared: dict = dict(avg_factor=count, pred_decode=decoded[0], targets_decode=decoded[1])
         if isinstance(self.loss_bbox, RotatedBoxLoss):
             losses = self.loss_bbox.terms(*encoded, weight, **shared)
         else:
             pair = decoded if self.reg_decoded_bbox else encoded
-            weights = weight[:, None].expand(-1, 5)
-            losses = {"loss_bbox": self.loss_bbox(*pair, weights, avg_factor=count)}
+            # Weighted here: given weights, mmdet's losses stop to ask whether any is positive.
+            each = self.loss_bbox(*pair, reduction_override="none").reshape(len(weight), -1)
+            losses = {"loss_bbox": (each.sum(1) * weight).sum() / count}
         if self.loss_iou is not None:
             losses["loss_iou"] = self.loss_iou(*encoded, weight, **shared)
         return losses

@@ -1,35 +1,24 @@
 """Two ranks, through the shell scripts. With a GPU they share it, over gloo."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
+import shutil
+import signal
 
+import numpy as np
 import pytest
 import torch
 
 from gmiou_mmrotate.cli import main
-from tests.tiny import tiny_config
-
-TOOLS = Path(__file__).parents[2] / "tools"
-
-
-def script(name, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    # Convolutions in full float32, so that two ways of training can be compared.
-    env = {**os.environ, "PYTHON": sys.executable, "PORT": str(port), "NVIDIA_TF32_OVERRIDE": "0"}
-    command = [TOOLS / name, *map(str, arguments)]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
+from gmiou_mmrotate.dota.detections import read_detections
+from gmiou_mmrotate.dota.labels import Labels, format_labels
+from tests.jobs import finish, free_port, start
+from tests.tiny import tiny_config, tiny_model
 
 
 @pytest.fixture(scope="module")
-def job(tiny_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("två ranks")
+def config(tiny_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks") / "två ranks"
+    folder.mkdir()
     options = {
         "env_cfg.dist_cfg.backend": "gloo",
         "fast.precision": "fp32",
@@ -39,35 +28,91 @@ def job(tiny_data, tmp_path_factory):
     }
     cfg = tiny_config(tiny_data, folder, **options)
     cfg.param_scheduler = [dict(type="MultiStepLR", milestones=[2], gamma=0.1)]
+    # One seed gives the two paths different weights, since their memory layouts differ.
+    cfg.load_from = str(folder / "start.pth")
+    torch.save(tiny_model().state_dict(), cfg.load_from)
     cfg.dump(folder / "config.py")
-    script("dist_train.sh", folder / "config.py", 2, "--work-dir", folder / "fast")
-    return folder
+    return folder / "config.py"
 
 
-def test_two_fast_ranks_train_as_distributed_data_parallel_does(job):
-    options = ["--work-dir", job / "plain", "--amp"][: 2 if torch.cuda.is_available() else 3]
-    script("dist_train.sh", job / "config.py", 2, *options, "--cfg-options", "fast=False")
+@pytest.fixture(scope="module")
+def checkpoint(config):
+    """Trained on the fast path by two launches of one rank, joined over loopback."""
+    job, folder = dict(NNODES="2", PORT=free_port()), config.parent / "fast"
+    nodes = [
+        start("dist_train.sh", config, 1, "--work-dir", folder, NODE_RANK=rank, **job)
+        for rank in "01"
+    ]
+    for node in nodes:
+        finish(node)
+    return folder / "epoch_3.pth"
 
-    def weights(run, epoch):
-        state = torch.load(job / run / f"epoch_{epoch}.pth", weights_only=True)["state_dict"]
-        return torch.cat([v.flatten() for k, v in state.items() if k.endswith(("weight", "bias"))])
 
-    moved = (weights("plain", 3) - weights("plain", 1)).norm()
-    assert (weights("fast", 3) - weights("plain", 3)).norm() < 0.02 * moved
+def weights(checkpoint):
+    state = torch.load(checkpoint, weights_only=True)["state_dict"]
+    return torch.cat([v.flatten() for k, v in state.items() if k.endswith(("weight", "bias"))])
 
 
-def test_two_ranks_one_process_and_eval_give_one_score(job, tiny_data, exact_cuda):
-    arguments = [job / "config.py", job / "fast" / "epoch_3.pth"]
-    script("dist_test.sh", *arguments, 2, "--out", job / "two")
-    assert main(["test", *map(str, arguments), "--out", str(job / "one")]) == 0
-    labels = tiny_data / "scenes" / "val" / "labelTxt"
-    again = ["eval", str(job / "two" / "tiles"), "--labels", str(labels)]
-    assert main([*again, "--json", str(job / "metrics.json")]) == 0
+def test_two_fast_ranks_train_as_distributed_data_parallel_does(config, checkpoint):
+    folder = config.parent / "plain"
+    finish(start("dist_train.sh", config, 2, "--work-dir", folder, "--cfg-options", "fast=False"))
+    plain = weights(folder / "epoch_3.pth")
+    moved = (plain - weights(folder / "epoch_1.pth")).norm()
+    assert (weights(checkpoint) - plain).norm() < 0.02 * moved
 
-    one, two, saved = (
-        json.loads((job / f / "metrics.json").read_text()) for f in ("one", "two", "")
-    )
-    assert one["AP50"] > 0
+
+def test_two_ranks_one_process_and_eval_give_one_score(config, checkpoint, exact_cuda):
+    folder, test = config.parent, ["test", str(config), str(checkpoint)]
+    assert main([*test, "--out", str(folder / "first")]) == 0
+    # So brief a training finds nothing real, so some of what it does find serves as labels.
+    found, labels = read_detections(folder / "first" / "scenes"), folder / "labels"
+    labels.mkdir()
+    for index, name in enumerate(found.images):
+        chosen = found.select(np.flatnonzero(found.image_ids == index)[::3])
+        names = [found.classes[class_id] for class_id in chosen.class_ids]
+        text = format_labels(Labels(chosen.polygons, names, np.zeros(len(names))))
+        (labels / f"{name}.txt").write_text(text)
+    against = ["--labels", str(labels)]
+
+    finish(start("dist_test.sh", config, checkpoint, 2, *against, "--out", folder / "two"))
+    assert main([*test, *against, "--out", str(folder / "one")]) == 0
+    again = ["eval", str(folder / "two" / "tiles"), *against]
+    assert main([*again, "--json", str(folder / "metrics.json")]) == 0
+
+    files = (folder / run / "metrics.json" for run in ("one", "two", ""))
+    one, two, saved = (json.loads(path.read_text()) for path in files)
+    assert 0 < one["AP50"] < 1
     for key in ("AP50", "AP50:95"):
         assert two[key] == pytest.approx(one[key], rel=1e-3)
         assert saved[key] == pytest.approx(two[key], rel=1e-3)
+
+
+def test_one_rank_failing_ends_the_job_and_says_why(config, tiny_data, tmp_path):
+    shutil.copytree(tiny_data / "train", tmp_path / "data" / "train")
+    broken = next((tmp_path / "data" / "train" / "images").iterdir())
+    broken.write_bytes(broken.read_bytes()[:200])
+    options = ["--data", tmp_path / "data", "--work-dir", tmp_path / "run"]
+    workers = ["--cfg-options", "train_dataloader.num_workers=1"]
+
+    output = finish(start("dist_train.sh", config, 2, *options, *workers), status=1)
+
+    assert f"gmiou: {broken}" in output and "Traceback" not in output
+
+
+def test_ctrl_c_gives_one_line_and_no_half_written_file(config, tmp_path):
+    options = [
+        "--work-dir",
+        tmp_path,
+        "--cfg-options",
+        "train_cfg.max_epochs=1000",
+        "log_level=INFO",
+    ]
+    job = start("dist_train.sh", config, 1, *options, PYTHONUNBUFFERED="1")
+    assert any("Saving checkpoint at 2" in line for line in job.stdout)
+    job.send_signal(signal.SIGINT)
+
+    output = finish(job, status=130)
+
+    assert output.count("gmiou: interrupted") == 1 and "Traceback" not in output
+    assert not list(tmp_path.glob(".*"))
+    assert len(weights(max(tmp_path.glob("*.pth"))))

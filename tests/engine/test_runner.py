@@ -117,7 +117,7 @@ class Toucher:
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return np.savetxt, (str(self.path), [1])
 
 
 def test_an_mmrotate_checkpoint_gives_its_weights_and_runs_nothing(tmp_path):

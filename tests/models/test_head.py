@@ -27,6 +27,7 @@ def twins(device, exact_cuda):
     for name in (*NO_CODE, "angle_source"):
         del cfg.bbox_head[name]
     cfg.bbox_head.type = "mmdet.RetinaHead"
+    del cfg.bbox_head["train_cfg"]
     cfg.train_cfg = dict(
         assigner=dict(
             type="mmdet.MaxIoUAssigner",
@@ -41,6 +42,8 @@ def twins(device, exact_cuda):
     stock = build_model(cfg)
     for conv in (stock.bbox_head.retina_cls, stock.bbox_head.retina_reg):
         conv.weight.data *= 5
+    # mmdet moves a centre that lies outside the image to its edge, and we do not.
+    stock.bbox_head.retina_reg.weight.data.unflatten(0, (-1, 5))[:, :2] = 0
     ours.load_state_dict(stock.state_dict())
     return ours.to(device), stock.to(device)
 

@@ -100,7 +100,7 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
     from gmiou_mmrotate import GMIoURunner
     from gmiou_mmrotate.engine import configuration
 
-    changes = dict(changes)
+    changes, start = dict(changes), time.time()
     cfg = configuration.load_config(changes.pop("config", SSDD_CONFIG))
     for stage, folder in folders.items():
         configuration.set_data(cfg, stage, folder)
@@ -111,7 +111,7 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
         cfg.train_dataloader.dataset.pipeline.insert(-1, augment)
     # Area AP, since the 11-point rule cannot pass 0.91 while one object is missed.
     cfg.val_evaluator = cfg.test_evaluator = dict(type="DOTASceneMetric", ap_rule="area")
-    cfg.update(log_level="ERROR", randomness=dict(seed=seed), experiment_name=f"{time.time()}")
+    cfg.update(log_level="ERROR", randomness=dict(seed=seed), experiment_name=str(start))
     cfg.default_hooks.checkpoint = None
     cfg.train_cfg.val_interval = 2 if curve else 10**6
     if "val" not in folders:
@@ -122,11 +122,12 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
         runner.train()
         # Not `runner.test()`, which would start the weight average anew.
         scores = runner.test_loop.run()
-    result = {"test": {key: scores[f"dota/{key}"] for key in KEYS}}
+    result: dict[str, Any] = {"test": {key: scores[f"dota/{key}"] for key in KEYS}}
     if "val" in folders:
         history = {key: runner.message_hub.get_scalar(f"val/dota/{key}").data[0] for key in KEYS}
         result["val"] = {key: float(values[-1]) for key, values in history.items()}
         result["curve"] = history["AP50:95"].tolist()
+    result["seconds"] = round(time.time() - start)
     del runner
     gc.collect()
     torch.cuda.empty_cache()

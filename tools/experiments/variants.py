@@ -55,7 +55,7 @@ _ROTATION = dict(type="RandomRotate", prob=0.5, img_border_value=(104, 116, 124)
 _ADDITIONS = {
     "+ rotation": {"augment": _ROTATION},
     "+ adaptive assigner": {
-        "model.train_cfg.assigner": dict(_delete_=True, type="RotatedAdaptiveAssigner")
+        "model.train_cfg.assigner": dict(_delete_=True, type="RotatedAdaptiveAssigner", topk=27)
     },
     "+ weight average": {"custom_hooks": [dict(type="EMAHook", ema_type="FusedEMA")]},
     "+ exact-IoU term": {f"{HEAD}.loss_iou": dict(type="SkewIoULoss", loss_weight=2.0)},

@@ -1,0 +1,110 @@
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from gmiou_mmrotate import config_path
+from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.dota.labels import DOTA_CLASSES
+from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine.checkpoint import Description, read_checkpoint
+from tests.tiny import build_model, tiny_config
+
+SHIPPED = sorted(path.stem for path in Path(config_path("gmiou_retinanet")).parent.glob("*.py"))
+
+
+def gmiou(*arguments):
+    return main(list(map(str, arguments)))
+
+
+@pytest.fixture(scope="module")
+def run(tiny_data, tmp_path_factory):
+    """A config that knows nothing of the data, trained on unsplit images through flags."""
+    folder = tmp_path_factory.mktemp("own")
+    cfg = tiny_config(**{"train_cfg.max_epochs": 1})
+    configuration.set_classes(cfg, ("ship",))
+    cfg.dump(folder / "config.py")
+    flags = ["--data", tiny_data / "scenes", "--size", 128, "--work-dir", folder / "run", "--amp"]
+    assert gmiou("train", folder / "config.py", *flags) == 0
+    return folder / "config.py", folder / "run" / "epoch_1.pth"
+
+
+def test_flags_alone_train_and_test_on_ones_own_data(run, tiny_data, tmp_path):
+    description = Description.of(read_checkpoint(run[1]))
+    assert description.classes == ["barge", "building", "truck"]
+    assert (description.input_size, description.tile_size, description.tiled) == (128, 160, False)
+
+    flags = ["--data", tiny_data / "scenes" / "val", "--work-dir", tmp_path, "--show-dir", "shown"]
+    assert gmiou("test", *run, *flags, "--out", tmp_path / "dump.pkl") == 0
+
+    scores = json.loads((tmp_path / "test" / "metrics.json").read_text())
+    assert set(scores["per_class"]) == set(description.classes)
+    assert len(list(tmp_path.glob("*/shown/*.png"))) == 3 and (tmp_path / "dump.pkl").exists()
+
+
+def test_an_unlabelled_split_gets_a_submission_and_no_validation(run, tiny_data, tmp_path, capsys):
+    data = tmp_path / "unlabelled"
+    shutil.copytree(tiny_data / "val" / "images", data / "images")
+
+    assert gmiou("test", *run, "--data", data, "--work-dir", tmp_path, "--out", tmp_path) == 0
+    with zipfile.ZipFile(tmp_path / "submission.zip") as archive:
+        rows = b"".join(map(archive.read, archive.namelist())).decode().splitlines()
+    assert {row.split()[0] for row in rows} == {"scene0000", "scene0001", "scene0002"}
+
+    flags = ["--data", tiny_data / "train", "--val-data", data, "--work-dir", tmp_path / "run"]
+    assert gmiou("train", run[0], *flags) == 1
+    assert "submission" in capsys.readouterr().err
+    assert not list((tmp_path / "run").glob("*.pth"))
+
+
+def test_tiles_without_their_scenes_labels_ask_for_them(run, tiny_data, tmp_path, capsys):
+    for kind in ("images", "annfiles"):
+        shutil.copytree(tiny_data / "val" / kind, tmp_path / kind)
+    test = ["test", *run, "--data", tmp_path, "--work-dir", tmp_path]
+    assert gmiou(*test) == 1
+    assert "--labels" in capsys.readouterr().err
+    assert gmiou(*test, "--labels", tiny_data / "scenes" / "val" / "labelTxt") == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [
+        ("train_dataloader.dataset.metainfo.classes=ship", "metainfo.classes is a string"),
+        ("model.bbox_head.num_classes=15", "model.bbox_head.num_classes is 15"),
+        ("val_dataloader.dataset.metainfo.classes=[a,b,c]", "val_dataloader.dataset.metainfo"),
+        ("val_dataloader.dataset.data_root=nowhere", "no data at nowhere"),
+        ("fast.graphs=False", "fast has no option graphs"),
+        ("optim_wrapper.type=AmpOptimWrapper", "AmpOptimWrapper"),
+        ("optim_wrapper.clip_grad.type=value", "clip_grad"),
+    ],
+)
+def test_a_fault_in_the_set_up_gets_one_line(tiny_data, tmp_path, capsys, option, named):
+    tiny_config(tiny_data, tmp_path).dump(tmp_path / "config.py")
+    assert gmiou("train", tmp_path / "config.py", "--cfg-options", option) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert named in line
+
+
+def test_missing_data_and_too_few_gpus_say_what_to_do(tiny_data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert gmiou("train", "gmiou_retinanet_dcl", "--gpus", 4) == 1
+    assert "gmiou split --dota" in capsys.readouterr().err
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert gmiou("train", "gmiou_retinanet_dcl", "--gpus", 4, "--data", tiny_data) == 1
+    assert "4 GPUs were asked for and 1 can be seen" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_config_builds_and_validates_on_other_data(name):
+    cfg = configuration.load_config(name)
+    configuration.settle_classes(cfg)
+    assert cfg.val_dataloader.dataset.data_root != cfg.train_dataloader.dataset.data_root
+    if "dota" in cfg.train_dataloader.dataset.data_root:
+        assert cfg.train_dataloader.dataset.metainfo.classes == DOTA_CLASSES
+    cfg.model.backbone.update(init_cfg=None, depth=min(cfg.model.backbone.depth, 50))
+    assert build_model(cfg.model).bbox_head.num_classes == cfg.model.bbox_head.num_classes
