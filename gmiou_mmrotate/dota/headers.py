@@ -39,6 +39,7 @@ class Header:
     tiff: bool
     tiff_alpha: bool  # a last band that may as well be infrared
     geo_keys: bool
+    jpeg_scan: int  # where a JPEG's pixels start in the file; 0 for other formats
     streamed: bool  # a PNG whose rows can be decoded a few at a time
 
 
@@ -69,6 +70,7 @@ def read_header(path: Path) -> Header | None:
         try:
             image = reader(file)
             width, height = image.size
+            jpeg_scan = file.tell() if image.format == "JPEG" else 0
             # Pillow gives a TIFF's size as shown, but the others' as stored.
             orientation = image.getexif().get(Tag.Orientation, 1) if "exif" in image.info else 1
             if orientation in (5, 6, 7, 8):
@@ -86,7 +88,7 @@ def read_header(path: Path) -> Header | None:
     geo_keys = is_tiff and _GEO_KEY_DIRECTORY in image.tag_v2
     tiff_alpha = is_tiff and image.mode in ("LA", "RGBA")
     streamed = image.format == "PNG" and png.has_plain_rows(start) and orientation == 1
-    return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys, streamed)
+    return Header(width, height, grey, deep, is_tiff, tiff_alpha, geo_keys, jpeg_scan, streamed)
 
 
 def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:

@@ -99,16 +99,21 @@ class _DecodedScene(Scene):
 
     def _decoded(self) -> np.ndarray:
         if self._pixels is None:
-            pixels = (_decode_tiff if self._header.tiff else _decode)(self.path)
+            pixels = _decode(self.path, self._header)
             if pixels is None or pixels.shape[:2] != (self.height, self.width):
                 raise unreadable(self.path)
             self._pixels = pixels
         return self._pixels
 
 
-def _decode(path: Path) -> np.ndarray | None:
-    # Not imread, which fills the rest of a truncated JPEG with grey.
-    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+def _decode(path: Path, header: Header) -> np.ndarray | None:
+    if header.tiff:
+        return _decode_tiff(path)
+    data = path.read_bytes()
+    # Most versions of OpenCV make up the rest of a JPEG that lacks its end marker.
+    if header.jpeg_scan and data.rfind(b"\xff\xd9") < header.jpeg_scan:
+        return None
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
 
 
 def _decode_tiff(path: Path) -> np.ndarray | None:
