@@ -99,5 +99,6 @@ def _is_plain(tiff: TiffImagePlugin.TiffImageFile) -> bool:
         and max(tags.get(Tag.BitsPerSample, (1,))) <= 8
         and set(tags.get(Tag.SampleFormat, (1,))) == {1}
         and "colorinterp" not in str(tags.get(_GDAL_METADATA))  # bands in an order of their own
+        and tiff.info.get("compression") not in ("zstd", "lzma", "webp")  # Pillow may lack these
         and tiff.width * tiff.height <= MAX_DECODED_TIFF_PIXELS
     )
