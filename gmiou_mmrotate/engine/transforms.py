@@ -41,6 +41,9 @@ class LoadScene:
             img_shape=fitted.shape[:2],
             scale_factor=(scale, scale),
         )
+        # mmdet 3.0's PackDetInputs insists on these, even in a pipeline that flips nothing.
+        results.setdefault("flip", False)
+        results.setdefault("flip_direction", None)
         if "gt_bboxes" in results:
             results["gt_bboxes"].rescale_((scale, scale))
         return results
