@@ -61,5 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         extra = _EXTRA_OF_MODULE[error.name]
         message = f'{error.name} is not installed: run pip install ".[{extra}]" in the checkout'
+    except ImportError as error:
+        if "cannot open shared object file" not in str(error):
+            raise
+        message = f"{error}; run gmiou doctor for the fix"
     print(f"gmiou: {message}", file=sys.stderr)
     return 1
