@@ -56,6 +56,13 @@ class GMIoURunner(Runner):
             join_ranks(env_cfg)
         super().setup_env(env_cfg)
 
+    def dump_config(self) -> None:
+        """MMEngine would write over the config that trained here, and even over its own source."""
+        source = Path(self.cfg.filename or "")
+        in_place = source.resolve().parent == Path(self.work_dir).resolve()
+        if self._train_loop is not None and not in_place:
+            super().dump_config()
+
     def wrap_model(self, model_wrapper_cfg: dict | None, model: torch.nn.Module) -> torch.nn.Module:
         if self.cfg.get("fast", False) in (False, None):
             if self.distributed and model_wrapper_cfg is None:

@@ -45,6 +45,13 @@ def test_flags_alone_train_and_test_on_ones_own_data(run, tiny_data, tmp_path):
     assert len(list(tmp_path.glob("*/shown/*.png"))) == 3 and (tmp_path / "dump.pkl").exists()
 
 
+def test_a_config_in_the_work_folder_is_left_as_it_is(run):
+    saved = run[1].with_name("config.py")
+    before = saved.read_text()
+    assert gmiou("test", saved, run[1], "--size", 160) == 0
+    assert saved.read_text() == before
+
+
 def test_an_unlabelled_split_gets_a_submission_and_no_validation(run, tiny_data, tmp_path, capsys):
     data = tmp_path / "unlabelled"
     shutil.copytree(tiny_data / "val" / "images", data / "images")

@@ -7,6 +7,7 @@ import argparse
 import logging
 import platform
 import sys
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -44,14 +45,20 @@ def main() -> None:
     logging.disable(logging.WARNING)
     machine = torch.cuda.get_device_name() if args.device == "cuda" else platform.machine()
     heading = f"{machine}, {cores_per_rank()} cores, torch {torch.__version__}"
-    rows = []
+    rows, failed = [], []
     for suite in args.only or SUITES[args.device]:
-        for row in import_module(f"tools.benchmarks.{suite}").rows(args.device):
-            print(row, file=sys.stderr, flush=True)
-            rows.append(row)
-            if args.out:
-                write_atomically(args.out, f"{heading}\n\n{table(rows)}\n")
+        try:
+            for row in import_module(f"tools.benchmarks.{suite}").rows(args.device):
+                print(row, file=sys.stderr, flush=True)
+                rows.append(row)
+                if args.out:
+                    write_atomically(args.out, f"{heading}\n\n{table(rows)}\n")
+        except Exception:  # One missing peer should not cost the other suites their run.
+            traceback.print_exc()
+            failed.append(suite)
     print(f"{heading}\n\n{table(rows)}")
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

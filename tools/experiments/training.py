@@ -12,8 +12,10 @@ import json
 import multiprocessing
 import shutil
 import statistics
+import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +23,7 @@ from typing import Any, NamedTuple
 from gmiou_mmrotate.dota.drawn import write_scenes
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS, open_folder
 from tools.experiments import variants
+from tools.experiments.report import markdown_table, save_plot
 from tools.experiments.variants import Changes
 
 SSDD_CONFIG = "gmiou_retinanet_dcl_ssdd"
@@ -143,11 +146,11 @@ def table(runs: list[dict], names: list[str]) -> str:
     columns = [("test", key) for key in KEYS]
     columns = [("val", KEYS[-1]), *columns] if "val" in runs[0] else columns
     titles = [f"{'Held-out' if split == 'val' else 'Test'} {key}" for split, key in columns]
-    lines = [["Variant", "Seeds", *titles], ["---"] * (2 + len(titles))]
+    lines = []
     for name in names:
         if group := [run for run in runs if run["variant"] == name]:
             lines.append([name, str(len(group)), *(cell(group, *column) for column in columns)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(["Variant", "Seeds", *titles], lines)
 
 
 def plot_convergence(runs: list[dict], path: Path) -> None:
@@ -163,7 +166,7 @@ def plot_convergence(runs: list[dict], path: Path) -> None:
             axes.fill_between(epochs, values.min(0), values.max(0), alpha=0.2)
     axes.set(xlabel="Epoch", ylabel="Held-out AP50:95")
     axes.legend()
-    figure.savefig(path, dpi=100)
+    save_plot(figure, path)
 
 
 def main() -> None:
@@ -193,7 +196,7 @@ def main() -> None:
     sets = {STUDIES[study].data for study, _, _ in wanted}
     folders = {data: prepare(data, args.ssdd, args.out) for data in sets}
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        pending = {}
+        pending, failed = {}, []
         for study, name, seed in wanted:
             data, shared, options = STUDIES[study]
             changes = {**shared, **options[name], **args.cfg_options}
@@ -202,7 +205,8 @@ def main() -> None:
             pending[future] = dict(study=study, variant=name, seed=seed)
         for future in as_completed(pending):
             if error := future.exception():
-                print(f"{pending[future]} failed: {error!r}", flush=True)
+                traceback.print_exception(error)
+                failed.append(pending[future])
                 continue
             runs.append({**pending[future], **future.result()})
             with log.open("a") as file:
@@ -212,6 +216,8 @@ def main() -> None:
             print(f"\n{study}\n\n{table(own, list(STUDIES[study].variants))}")
             if study == "losses":
                 plot_convergence(own, args.out / "convergence.png")
+    if failed:
+        sys.exit(f"failed: {failed}")
 
 
 if __name__ == "__main__":
