@@ -16,9 +16,12 @@ T = TypeVar("T")
 _MOST_BY_DEFAULT = 16  # beyond this the disk is the limit
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_BY_DEFAULT)
+    return min(usable_cores(), _MOST_BY_DEFAULT)
 
 
 def default_memory() -> int:

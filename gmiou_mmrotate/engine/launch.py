@@ -8,17 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import psutil
 import torch
 from torch import distributed
 
+from gmiou_mmrotate.dota.workers import usable_cores
 from gmiou_mmrotate.errors import GmiouError
 
 
 def cores_per_rank(ranks: int | None = None) -> int:
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return max(1, (cores or 1) // (ranks or int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    return max(1, usable_cores() // (ranks or int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
 
 
 def _backend(env_cfg: Mapping[str, Any]) -> str:

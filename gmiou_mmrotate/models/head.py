@@ -19,7 +19,8 @@ from gmiou_mmrotate.functional.boxes import long_edge
 from gmiou_mmrotate.models.detection import Candidates, suppress
 from gmiou_mmrotate.models.losses import RotatedBoxLoss
 from gmiou_mmrotate.models.pretrained import register_weight_sources
-from gmiou_mmrotate.models.targets import BACKGROUND, Objects, Targets
+from gmiou_mmrotate.models.targets import Objects, Targets
+from gmiou_mmrotate.ops import NEITHER
 
 # Every model with this head is built before its backbone's weights are read.
 register_weight_sources()
@@ -170,7 +171,7 @@ class GMIoURetinaHead(RetinaHead):
         one_hot = (labels[..., None] == classes).float()
         focal = self.loss_cls
         each = sigmoid_focal_loss(logits, one_hot, focal.alpha, focal.gamma)
-        return focal.loss_weight * torch.where(labels >= BACKGROUND, each.sum(-1), 0).sum()
+        return focal.loss_weight * torch.where(labels != NEITHER, each.sum(-1), 0).sum()
 
     def _box_losses(
         self, offsets: Tensor, anchors: Tensor, boxes: Tensor, weight: Tensor, count: Tensor

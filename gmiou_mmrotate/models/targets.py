@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmiou_mmrotate.errors import GmiouError
-
-BACKGROUND = -1
+from gmiou_mmrotate.ops import BACKGROUND
 
 
 class Objects(NamedTuple):
@@ -45,8 +44,8 @@ class Objects(NamedTuple):
 class Targets(NamedTuple):
     """What each of a batch's `(B, A)` anchors should predict.
 
-    A label is a class, `BACKGROUND`, or below that for an anchor that counts as neither. Anchors
-    that match no object get a unit box, so that arithmetic on all rows stays finite.
+    A label is a class, `BACKGROUND` or `NEITHER`. Anchors that match no object get a unit box, so
+    that arithmetic on all rows stays finite.
     """
 
     boxes: Tensor
@@ -54,8 +53,8 @@ class Targets(NamedTuple):
 
     @classmethod
     def gather(cls, objects: Objects, matched: Tensor) -> "Targets":
-        """`matched` is an assigner's result: a row of `objects`, -1 or -2."""
+        """`matched` is an assigner's result: a row of `objects`, `BACKGROUND` or `NEITHER`."""
         rows = matched.long()
-        # The two rows of padding are the ones that -1 and -2 index.
+        # The two rows of padding are the ones that those two negative values index.
         boxes = pad(objects.boxes, (0, 0, 0, 2), value=1.0)[rows]
         return cls(boxes, torch.where(rows >= 0, pad(objects.labels, (0, 2))[rows], rows))
