@@ -112,8 +112,10 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         try:
             checkpoint = _load_as_data(file)
         except Exception as error:
+            advice = "; MMRotate's need torch 2.6" if torch.__version__ < "2.6" else ""
             raise GmiouError(
                 f"{path} is truncated, or is no checkpoint that can be read without running code"
+                + advice
             ) from error
     if isinstance(checkpoint, dict) and isinstance(checkpoint.get("gmiou"), dict):
         if (version := checkpoint["gmiou"].get("format")) != FORMAT:

@@ -1,5 +1,6 @@
 """The `fast` setting of a config."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
@@ -44,8 +45,9 @@ class FastSettings:
         settings = replace(self, precision=best) if self.precision == "auto" else self
         if device.type != "cuda":
             return replace(settings, graph=False, compile=False)
-        if self.graph and torch.__version__ < "2.1":
-            raise GmiouError("CUDA graphs need torch 2.1: upgrade, or set fast.graph=False")
+        if (self.graph or self.compile) and torch.__version__ < "2.1":
+            warnings.warn("torch 2.0 runs slower, without CUDA graphs or compiling", stacklevel=2)
+            return replace(settings, graph=False, compile=False)
         return settings
 
     def autocast(self, device: torch.device) -> torch.autocast:
