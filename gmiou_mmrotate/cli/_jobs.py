@@ -1,20 +1,16 @@
 """What `train` and `test` share: their flags, and starting on one process or several."""
 
 import argparse
-import io
 import logging
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
 
+from gmiou_mmrotate.cli._stack import import_mmrotate, is_news
 from gmiou_mmrotate.engine import configuration
 from gmiou_mmrotate.engine.launch import as_a_rank, launch
 from gmiou_mmrotate.errors import GmiouError
-
-# MMEngine's warnings about its own internals, which every run sets off and no user can act on.
-_NOISE = ('"FileClient" will be', '"HardDiskBackend" is the', 'in the "optim_wrapper" registry')
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,12 +63,8 @@ def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> i
 def build_runner(cfg: Config) -> Any:
     from mmengine.registry import RUNNERS
 
-    # On import, the onedl packages print that their optional data sets are absent.
-    with redirect_stdout(io.StringIO()):
-        import mmdet.datasets  # noqa: F401
-        import mmrotate.datasets  # noqa: F401
-
+    import_mmrotate()
     cfg.setdefault("runner_type", "GMIoURunner")
     runner = RUNNERS.build(cfg)
-    runner.logger.addFilter(lambda record: not any(text in str(record.msg) for text in _NOISE))
+    runner.logger.addFilter(is_news)
     return runner

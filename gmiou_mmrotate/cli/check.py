@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.dota.pictures import sample_sheet, write_jpeg
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
@@ -87,6 +88,7 @@ def run(args: Namespace) -> None:
     if not args.data.is_dir():
         raise GmiouError(f"{args.data}: no such folder")
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
+    import_mmrotate()
     from gmiou_mmrotate.engine import configuration
     from gmiou_mmrotate.engine.audit import Audit
 

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from gmiou_mmrotate.cli._checkpoints import add_checkpoint_arguments, import_custom_modules
+from gmiou_mmrotate.cli._stack import import_mmrotate
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    import_mmrotate()
     from gmiou_mmrotate.engine.export import export_onnx
 
     import_custom_modules(args)

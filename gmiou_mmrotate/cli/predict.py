@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from gmiou_mmrotate.cli._checkpoints import add_checkpoint_arguments, import_custom_modules
+from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
 from gmiou_mmrotate.dota.detections import Detections, write_detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
@@ -45,6 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _detector(args: Namespace) -> Any:
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
+    import_mmrotate()
     from gmiou_mmrotate.engine.detector import Detector
 
     import_custom_modules(args)

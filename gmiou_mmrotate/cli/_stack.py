@@ -1,0 +1,19 @@
+"""Starting OpenMMLab without the messages that it prints every time and no user can act on."""
+
+import io
+import logging
+from contextlib import redirect_stdout
+
+_NOISE = ('"FileClient" will be', '"HardDiskBackend" is the', 'in the "optim_wrapper" registry')
+
+
+def import_mmrotate() -> None:
+    # The onedl packages print that their optional data sets are absent.
+    with redirect_stdout(io.StringIO()):
+        import mmrotate.datasets
+        import mmrotate.models  # noqa: F401
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """A filter against MMEngine's warnings about its own internals."""
+    return not any(text in str(record.msg) for text in _NOISE)
