@@ -10,6 +10,7 @@ _NOISE = ('"FileClient" will be', '"HardDiskBackend" is the', 'in the "optim_wra
 def import_mmrotate() -> None:
     # The onedl packages print that their optional data sets are absent.
     with redirect_stdout(io.StringIO()):
+        import mmdet.datasets  # noqa: F401
         import mmrotate.datasets
         import mmrotate.models  # noqa: F401
 
