@@ -47,7 +47,7 @@ train_cfg = dict(max_epochs=6, val_interval=6)
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=0.003, weight_decay=0.05))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.1, by_epoch=False, end=30),
-    dict(type="CosineAnnealingLR", T_max=6, eta_min_ratio=0.02, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.02, convert_to_iter_based=True),
 ]
 randomness = dict(seed=0)
 fast = dict(compile=False)

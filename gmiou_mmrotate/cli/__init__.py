@@ -8,6 +8,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 from gmiou_mmrotate import __version__
 from gmiou_mmrotate.errors import GmiouError
@@ -27,7 +28,7 @@ COMMANDS = {
 }
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(["torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmrotate"], "stack"),
-    **dict.fromkeys(["onnx", "onnxscript"], "onnx"),
+    **dict.fromkeys(["onnx", "onnxruntime", "onnxscript"], "onnx"),
     "rasterio": "geo",
     "matplotlib": "plots",
 }
@@ -47,6 +48,8 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:

@@ -29,6 +29,8 @@ from tools.experiments.variants import Changes
 SSDD_CONFIG = "gmiou_retinanet_dcl_ssdd"
 KEYS = ("AP50", "AP75", "AP50:95")
 EPOCHS = 12
+_DRAWN_SIZE = 96
+_DRAWN_SCENES = (1200, 200, 200)
 
 
 def _short_run(**changes: Any) -> Changes:
@@ -38,7 +40,7 @@ def _short_run(**changes: Any) -> Changes:
         "optim_wrapper.optimizer": dict(_delete_=True, type="AdamW", lr=3e-4, weight_decay=0.05),
         "param_scheduler": [
             dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=100),
-            dict(type="CosineAnnealingLR", T_max=EPOCHS, convert_to_iter_based=True),
+            dict(type="CosineAnnealingLR", convert_to_iter_based=True),
         ],
         **changes,
     }
@@ -59,7 +61,7 @@ STUDIES = {
     "losses": Study("held_out", _short_run(), {**variants.BOX_LOSSES, **variants.ANGLE_CODES}),
     "squares": Study(
         "drawn",
-        _short_run(size=160),
+        {"config": "gmiou_retinanet_dcl_demo", "size": _DRAWN_SIZE, "train_cfg.max_epochs": 8},
         {**_pick("Smooth L1", "KFIoU", "GMIoU", "Exact IoU, DIoU penalty"), **variants.ANGLE_CODES},
     ),
     "recipe": Study("held_out", _short_run(), variants.RECIPE),
@@ -84,8 +86,8 @@ def prepare(data: str, ssdd: Path, out: Path) -> dict[str, Path]:
         return {"train": ssdd / "train", "test": ssdd / "test"}
     folders = {stage: out / "data" / data / stage for stage in ("train", "val", "test")}
     if data == "drawn":
-        for seed, (folder, count) in enumerate(zip(folders.values(), (480, 120, 120), strict=True)):
-            write_scenes(folder, count, 160, seed)
+        for seed, (folder, count) in enumerate(zip(folders.values(), _DRAWN_SCENES, strict=True)):
+            write_scenes(folder, count, _DRAWN_SIZE, seed)
         return folders
     source = open_folder(ssdd / "train")
     for index, name in enumerate(source.images):
