@@ -13,7 +13,8 @@ if ! cmp -s .ci/upstream.sh "$env/built-by.sh"; then
   rm -rf "$env"
   "$conda" create --yes --quiet --prefix "$env" --override-channels --channel conda-forge \
     python=3.11 'mmcv=2.0.1=cpu*' mmengine=0.10.7 torchvision=0.15 'numpy<2' 'setuptools<80' pip
-  pip install --quiet mmdet==3.0.0 mmrotate==1.0.0rc1 'numpy<2' \
+  # pip knows conda-forge's mmengine as mmengine-lite, and would report it missing.
+  pip install --quiet --no-warn-conflicts mmdet==3.0.0 mmrotate==1.0.0rc1 'numpy<2' \
     opencv-python==4.11.0.86 hypothesis pytest
   # Over the usual build, so that no libGL is needed.
   pip install --quiet --no-deps opencv-python-headless==4.11.0.86
@@ -25,7 +26,7 @@ fi
 
 others() { pip list --format=freeze --exclude gmiou_mmrotate | sort; }
 before=$(others)
-pip install --quiet .
+pip install --quiet --no-warn-conflicts .
 if changed=$(grep -vxFf <(others) <<<"$before"); then
   echo "$0: installing the plugin replaced or removed:" $changed >&2
   exit 1
