@@ -50,7 +50,8 @@ def as_a_rank(launched: bool) -> Iterator[None]:
         if not (launched and "by peer" in str(error)):
             raise
         raise GmiouError(f"rank {distributed.get_rank()} stops, since another has") from error
-    if launched and distributed.is_initialized():
+    # Over gloo, torch 2.0 deadlocks here. Only from 2.4 does it ask for the call.
+    if launched and distributed.is_initialized() and torch.__version__ >= "2.4":
         distributed.destroy_process_group()
 
 
@@ -70,6 +71,7 @@ def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> in
         )
     # GPU ranks leave their cores to the loader's workers.
     os.environ.setdefault("OMP_NUM_THREADS", str(1 if gpus else cores_per_rank(ranks)))
+    os.environ.setdefault("MKL_NUM_THREADS", os.environ["OMP_NUM_THREADS"])
     # A failing rank has printed its reason, which torchrun's own report would bury.
     logging.disable(logging.ERROR)
     options = [

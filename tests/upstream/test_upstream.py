@@ -1,6 +1,7 @@
 """The installed plugin on upstream's packages and mmcv's compiled ops. See .ci/upstream.sh."""
 
 import json
+import socket
 import subprocess
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -125,6 +126,16 @@ def test_gmiou_trains_resumes_scores_and_predicts(config, tiny_data):
     scenes = tiny_data / "scenes" / "val" / "images"
     assert main(["predict", "run/epoch_2.pth", str(scenes), "--out=found"]) == 0
     assert any(Path("found").rglob("*.json"))
+
+
+def test_two_ranks_train_validate_and_end(config, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        monkeypatch.setenv("PORT", str(probe.getsockname()[1]))
+    job = ["train", config(OURS), "--size=96", "--work-dir=run", "--gpus=2"]
+    # `timeout` lets the launcher stop its ranks, which a kill would leave behind.
+    subprocess.run(["timeout", "200", sys.executable, "-m", "gmiou_mmrotate", *job], check=True)
+    (log,) = Path("run").glob("*/vis_data/scalars.json")
+    assert "dota/mAP" in log.read_text()
 
 
 @pytest.mark.parametrize("text", [OURS, THEIRS], ids=["our config", "their config"])
