@@ -56,7 +56,7 @@ class RasterScene(Scene):
             self._palette = np.array([colours[i][2::-1] for i in range(len(colours))], np.uint8)
         self._deep = raster.dtypes[0] != "uint8" and self._palette is None
         self._held_span = (0, 0, 0, 0)
-        self._held = np.empty((0, 0, 3), np.uint8)
+        self._held: np.ndarray = np.empty((0, 0, 3), np.uint8)
 
     @property
     def conversion(self) -> str | None:

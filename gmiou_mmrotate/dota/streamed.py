@@ -34,7 +34,8 @@ class StreamedScene(Scene):
         self._strips = png.read_strips(self._file)
         # The rows held from `_top` down, and what was left of the last strip below them.
         self._top = 0
-        self._rows = self._spare = np.empty((0, self.width, 3), np.uint8)
+        self._rows: np.ndarray = np.empty((0, self.width, 3), np.uint8)
+        self._spare = self._rows
 
     def _advance(self, top: int, count: int) -> None:
         rows = np.empty((count, self.width, 3), np.uint8)
