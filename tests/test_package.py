@@ -136,6 +136,6 @@ coder = registry.TASK_UTILS.build(dict(type="DCLCoder", bits=6))
 from gmiou_mmrotate import DCLCoder
 from gmiou_mmrotate.registry import NAMES
 print(type(coder) is DCLCoder, coder.encode_size)
-print([n for n, (_, kind) in NAMES.items() if kind and n not in getattr(registry, kind)])
+print([n for n, (_, r) in NAMES.items() if r and n not in getattr(registry, r).module_dict])
 """
     assert run_python(code).splitlines()[-2:] == ["True 6", "[]"]

@@ -20,6 +20,7 @@ fi
 # OpenCV's usual build needs libGL, which a bare server lacks. The headless build has the same
 # file names, so installed last it is the one that loads.
 if ! .venv/bin/python -c 'import cv2' 2>/dev/null; then
-  .venv/bin/pip install --force-reinstall --no-deps opencv-python-headless
+  version=$(.venv/bin/pip show opencv-python | sed -n 's/^Version: //p')
+  .venv/bin/pip install --force-reinstall --no-deps "opencv-python-headless==$version"
 fi
 cp pyproject.toml "$installed"
