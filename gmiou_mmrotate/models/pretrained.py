@@ -24,7 +24,7 @@ def _download(model: str) -> str:
         ) from error
 
 
-def _load(filename: str, map_location: Any = None) -> dict[str, Tensor]:
+def load_from_safetensors(filename: str, map_location: Any = None) -> dict[str, Tensor]:
     path = _download(filename.removeprefix(_HUB)) if filename.startswith(_HUB) else filename
     weights = load_file(Path(path).expanduser())
     # A backbone has no use for the ImageNet classifier.
@@ -32,4 +32,6 @@ def _load(filename: str, map_location: Any = None) -> dict[str, Tensor]:
 
 
 def register_weight_sources() -> None:
-    CheckpointLoader.register_scheme([_HUB, r"[^:]*\.safetensors$"], _load, force=True)
+    CheckpointLoader.register_scheme(
+        [_HUB, r"[^:]*\.safetensors$"], load_from_safetensors, force=True
+    )

@@ -20,8 +20,15 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
+
 from gmiou_mmrotate.dota.drawn import write_scenes
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS, open_folder
+from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.dota.labels import Labels, format_labels, read_labels
+from gmiou_mmrotate.dota.tiles import Window
+from gmiou_mmrotate.files import write_atomically
 from tools.experiments import variants
 from tools.experiments.report import markdown_table, save_plot
 from tools.experiments.variants import Changes
@@ -29,6 +36,7 @@ from tools.experiments.variants import Changes
 SSDD_CONFIG = "gmiou_retinanet_dcl_ssdd"
 KEYS = ("AP50", "AP75", "AP50:95")
 EPOCHS = 12
+_CHIP = 128
 _DRAWN_SIZE = 96
 _DRAWN_SCENES = (1200, 200, 200)
 
@@ -52,19 +60,17 @@ class Study(NamedTuple):
     variants: dict[str, Changes]
 
 
-def _pick(*names: str) -> dict[str, Changes]:
-    every = {**variants.BOX_LOSSES, **variants.ANGLE_CODES}
-    return {name: every[name] for name in names}
-
-
+_LOSSES = {**variants.BOX_LOSSES, **variants.ANGLE_CODES}
 STUDIES = {
-    "losses": Study("held_out", _short_run(), {**variants.BOX_LOSSES, **variants.ANGLE_CODES}),
+    "losses": Study("held_out", _short_run(), _LOSSES),
     "squares": Study(
         "drawn",
         {"config": "gmiou_retinanet_dcl_demo", "size": _DRAWN_SIZE, "train_cfg.max_epochs": 8},
-        {**_pick("Smooth L1", "KFIoU", "GMIoU", "Exact IoU, DIoU penalty"), **variants.ANGLE_CODES},
+        _LOSSES,
     ),
     "recipe": Study("held_out", _short_run(), variants.RECIPE),
+    "losses-cut-down": Study("chips", variants.CUT_DOWN, _LOSSES),
+    "recipe-cut-down": Study("chips", variants.CUT_DOWN, variants.RECIPE),
     "plain": Study("held_out", _short_run(), {"Fast path": {}, "Plain path": {"fast": False}}),
     "full": Study(
         "ssdd",
@@ -80,6 +86,25 @@ STUDIES = {
 CURVES = ("GMIoU", "KFIoU")
 
 
+def _write_chips(source: Path, folder: Path) -> None:
+    """For each ship, a square of the image that has its centre somewhere in the middle half."""
+    scenes, rng = open_folder(source), np.random.default_rng(0)
+    for name, path in scenes.images.items():
+        labels = read_labels(scenes.labels[name])
+        centres = labels.polygons.mean(1)
+        with open_scene(path) as scene:
+            for index, centre in enumerate(centres):
+                corner = (centre - _CHIP * rng.uniform(0.25, 0.75, 2)).clip(0).astype(int)
+                polygons = labels.polygons - corner
+                outside = ((polygons < 0) | (polygons > _CHIP)).any(2)
+                seen = (abs(centres - corner - _CHIP / 2) < _CHIP / 2).all(1)
+                # Marked as cut, so that scoring passes over the ships that leave the chip.
+                chip = Labels(polygons[seen], ["ship"] * seen.sum(), 2 * outside.any(1)[seen])
+                pixels = cv2.imencode(".png", scene.read(Window(*corner.tolist(), _CHIP)))[1]
+                write_atomically(folder / IMAGES / f"{name}_{index}.png", pixels.data)
+                write_atomically(folder / LABELS / f"{name}_{index}.txt", format_labels(chip))
+
+
 def prepare(data: str, ssdd: Path, out: Path) -> dict[str, Path]:
     """The folders to train, choose and report on."""
     if data == "ssdd":
@@ -88,6 +113,10 @@ def prepare(data: str, ssdd: Path, out: Path) -> dict[str, Path]:
     if data == "drawn":
         for seed, (folder, count) in enumerate(zip(folders.values(), _DRAWN_SCENES, strict=True)):
             write_scenes(folder, count, _DRAWN_SIZE, seed)
+        return folders
+    if data == "chips":
+        for stage, whole in prepare("held_out", ssdd, out).items():
+            _write_chips(whole, folders[stage])
         return folders
     source = open_folder(ssdd / "train")
     for index, name in enumerate(source.images):
@@ -118,7 +147,7 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
     cfg.val_evaluator = cfg.test_evaluator = dict(type="DOTASceneMetric", ap_rule="area")
     cfg.update(log_level="ERROR", randomness=dict(seed=seed), experiment_name=str(start))
     cfg.default_hooks.checkpoint = None
-    cfg.train_cfg.val_interval = 2 if curve else 10**6
+    cfg.train_cfg.val_interval = 1 if curve else 10**6
     if "val" not in folders:
         configuration.drop_stages(cfg, "val")
     cfg.merge_from_dict(changes)
@@ -156,14 +185,13 @@ def table(runs: list[dict], names: list[str]) -> str:
 
 
 def plot_convergence(runs: list[dict], path: Path) -> None:
-    import numpy as np
     from matplotlib.figure import Figure
 
     axes = (figure := Figure((5, 3.2), layout="tight")).subplots()
     for name in CURVES:
         if curves := [run["curve"] for run in runs if run["variant"] == name]:
             values = 100 * np.array(curves)
-            epochs = 2 * np.arange(1, values.shape[1] + 1)
+            epochs = np.arange(1, values.shape[1] + 1)
             axes.plot(epochs, values.mean(0), marker="o", label=name)
             axes.fill_between(epochs, values.min(0), values.max(0), alpha=0.2)
     axes.set(xlabel="Epoch", ylabel="Held-out AP50:95")
@@ -202,7 +230,7 @@ def main() -> None:
         for study, name, seed in wanted:
             data, shared, options = STUDIES[study]
             changes = {**shared, **options[name], **args.cfg_options}
-            curve = study == "losses" and name in CURVES
+            curve = study.startswith("losses") and name in CURVES
             future = pool.submit(train, changes, folders[data], seed, curve)
             pending[future] = dict(study=study, variant=name, seed=seed)
         for future in as_completed(pending):
@@ -216,8 +244,8 @@ def main() -> None:
     for study in args.studies:
         if own := [run for run in runs if run["study"] == study]:
             print(f"\n{study}\n\n{table(own, list(STUDIES[study].variants))}")
-            if study == "losses":
-                plot_convergence(own, args.out / "convergence.png")
+            if study.startswith("losses"):
+                plot_convergence(own, args.out / f"{study}.png")
     if failed:
         sys.exit(f"failed: {failed}")
 

@@ -16,6 +16,25 @@ SMALL = {
     f"{HEAD}.in_channels": 128,
     f"{HEAD}.feat_channels": 128,
 }
+# For a CPU: the demo's head on three stages of ResNet-18.
+CUT_DOWN = {
+    "config": "gmiou_retinanet_dcl_demo",
+    "size": 96,
+    "model.backbone": dict(
+        base_channels=64,
+        num_stages=3,
+        strides=(1, 2, 2),
+        dilations=(1, 1, 1),
+        out_indices=(1, 2),
+        frozen_stages=1,
+        norm_eval=True,
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
+    ),
+    "model.neck": dict(in_channels=[128, 256], start_level=0, add_extra_convs=False),
+    "model.test_cfg.nms_pre": 50,
+    "optim_wrapper.optimizer.lr": 1e-3,
+    "train_cfg.max_epochs": 3,
+}
 
 
 def _box_loss(name: str, weight: float, **options: Any) -> Changes:
@@ -57,6 +76,7 @@ _ADDITIONS = {
     "+ adaptive assigner": {
         "model.train_cfg.assigner": dict(_delete_=True, type="RotatedAdaptiveAssigner", topk=27)
     },
+    "+ smaller anchors": {f"{HEAD}.anchor_generator.octave_base_scale": 2.5},
     "+ weight average": {"custom_hooks": [dict(type="EMAHook", ema_type="FusedEMA")]},
     "+ exact-IoU term": {f"{HEAD}.loss_iou": dict(type="SkewIoULoss", loss_weight=2.0)},
 }
@@ -68,5 +88,5 @@ RECIPE = {
     },
     "AdamW": {},
     **_ADDITIONS,
-    "+ all four": {key: value for each in _ADDITIONS.values() for key, value in each.items()},
+    "+ all five": {key: value for each in _ADDITIONS.values() for key, value in each.items()},
 }
