@@ -6,7 +6,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL.ImageFile import ImageFile
+from PIL.ImageOps import exif_transpose
 from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from gmiou_mmrotate.dota.bands import AUTOMATIC, SAMPLE_SIDE, Bands, describe, stretch_range, to_bgr
 from gmiou_mmrotate.dota.headers import Header, check_size, read_header, unreadable
@@ -108,19 +111,23 @@ class _DecodedScene(Scene):
 
 def _decode(path: Path, header: Header) -> np.ndarray | None:
     if header.tiff:
-        return _decode_tiff(path)
+        # OpenCV would pass over damaged strips, and multiply the colours by a fourth band.
+        return _decode_with_pillow(TiffImageFile, path)
     data = path.read_bytes()
+    if data.startswith(b"RIFF"):
+        # OpenCV 4.12 ignores a WebP's EXIF rotation.
+        return _decode_with_pillow(WebPImageFile, path)
     # Most versions of OpenCV make up the rest of a JPEG that lacks its end marker.
     if header.jpeg_scan and data.rfind(b"\xff\xd9") < header.jpeg_scan:
         return None
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
 
 
-def _decode_tiff(path: Path) -> np.ndarray | None:
-    """OpenCV would pass over damaged strips, and multiply the colours by a fourth band."""
+def _decode_with_pillow(reader: type[ImageFile], path: Path) -> np.ndarray | None:
     try:
-        with TiffImageFile(path) as image:
+        with reader(path) as image:
+            exif_transpose(image, in_place=True)
             rgb = image if image.mode == "RGB" else image.convert("RGB")
             return cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
-    except (OSError, ValueError):
+    except (OSError, ValueError, EOFError):
         return None

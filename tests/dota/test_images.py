@@ -53,12 +53,12 @@ def test_content_decides_the_format(tmp_path, kind):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
-def test_exif_orientation_is_applied_as_opencv_does(tmp_path, suffix):
+def test_exif_orientation_is_applied(tmp_path, suffix):
     exif = Image.Exif()
     exif[274] = 6
     Image.fromarray(RGBA[..., :3]).save(path := tmp_path / f"a{suffix}", exif=exif)
-    assert read_image(path).shape == (90, 70, 3)
-    np.testing.assert_array_equal(read_image(path), cv2.imdecode(np.fromfile(path, np.uint8), 1))
+    Image.fromarray(RGBA[..., :3]).save(stored := tmp_path / f"b{suffix}")
+    np.testing.assert_array_equal(read_image(path), np.rot90(cv2.imread(str(stored)), -1))
 
 
 def test_tiles_are_padded_copies(tmp_path):
