@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import cv2
+import torch
 
 from gmiou_mmrotate.cli._jobs import build_runner
 from gmiou_mmrotate.dota.detections import read_detections
@@ -12,6 +13,7 @@ from gmiou_mmrotate.dota.drawn import write_scenes
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS
 from gmiou_mmrotate.dota.images import find_images, read_image
 from gmiou_mmrotate.dota.split import split_scenes
+from gmiou_mmrotate.dota.workers import usable_cores
 from gmiou_mmrotate.engine import configuration
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
@@ -46,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
     cfg.val_evaluator = {**cfg.val_evaluator, "out_dir": str(out)}
     # MMEngine opens with pages of settings, which its log file keeps anyway.
     cfg.log_level = "WARNING"
+    # So small a network gains little from more threads, and loses much if they must share a core.
+    torch.set_num_threads(min(torch.get_num_threads(), max(usable_cores() // 2, 1), 8))
     runner = build_runner(cfg)
     for handler in runner.logger.handlers:
         handler.setLevel("INFO")

@@ -28,7 +28,7 @@ CUT_DOWN = {
         out_indices=(1, 2),
         frozen_stages=1,
         norm_eval=True,
-        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
+        init_cfg=dict(_delete_=True, type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
     ),
     "model.neck": dict(in_channels=[128, 256], start_level=0, add_extra_convs=False),
     "model.test_cfg.nms_pre": 50,
