@@ -1,11 +1,11 @@
 """Replaying a function of tensors as CUDA graphs, one for each shape of input."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from torch import Tensor, cuda
 
 Function = Callable[..., Any]
 
@@ -14,7 +14,7 @@ EAGER_CALLS = 2
 
 
 class _Graph(NamedTuple):
-    graph: torch.cuda.CUDAGraph
+    graph: cuda.CUDAGraph
     inputs: list[Tensor]
     outputs: Any
 
@@ -31,8 +31,8 @@ class Graphed:
         self._function = function
         self._calls: Counter[tuple] = Counter()
         self._graphs: dict[tuple, _Graph] = {}
-        self._stream = torch.cuda.Stream()
-        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = cuda.Stream()
+        self._pool = cuda.graph_pool_handle()
 
     def __len__(self) -> int:
         return len(self._graphs)
@@ -51,15 +51,17 @@ class Graphed:
         return outputs
 
     def _warm_up(self, inputs: tuple[Tensor, ...]) -> Any:
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        self._stream.wait_stream(cuda.current_stream())
+        with cuda.stream(self._stream):
             outputs = self._function(*inputs)
-        torch.cuda.current_stream().wait_stream(self._stream)
+        cuda.current_stream().wait_stream(self._stream)
         return outputs
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> _Graph:
-        graph, static_inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+        graph, static_inputs = cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+        # An abandoned graph that was collected in mid-capture would spoil this one.
+        gc.collect()
         # "thread_local" lets the loader's thread go on pinning memory meanwhile.
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+        with cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             outputs = self._function(*static_inputs)
         return _Graph(graph, static_inputs, outputs)

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ from gmiou_mmrotate.engine.settings import FastSettings
 from gmiou_mmrotate.engine.step import FastModel
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.targets import Targets
+from tests.engine.replay import imitate_cuda_graphs
 from tests.tiny import SIZE, build_model, random_items, tiny_config, tiny_model
 
 OPTIMIZERS = {
@@ -40,6 +43,14 @@ BATCHES = [
     ([2], FULL),
 ]
 CLIP = dict(max_norm=5.0)
+
+
+@pytest.fixture
+def graph_device(device, exact_cuda, monkeypatch):
+    """Each device, with graphs: on the CPU, imitated ones."""
+    if device == "cpu":
+        imitate_cuda_graphs(monkeypatch)
+    return device
 
 
 def fast_pair(model, optimizer="sgd", accumulate=1, **settings):
@@ -81,7 +92,7 @@ def train_both(device, optimizer="sgd", accumulate=1, **settings):
     train(lambda items: plain.train_step(pseudo_collate(items), plain_wrapper), plain_wrapper)
     fast, wrapper = fast_pair(model, optimizer, accumulate, **settings)
     train(lambda items: step(fast, wrapper, items), wrapper)
-    if device == "cuda":
+    if fast.network.settings.graph:
         assert len(fast.step.passes) == min(2, graphs.MAX_GRAPHS)
     return start, model, plain
 
@@ -89,25 +100,27 @@ def train_both(device, optimizer="sgd", accumulate=1, **settings):
 @pytest.mark.parametrize(
     ("optimizer", "accumulate"), [("sgd", 1), ("sgd", 3), ("adamw", 1), ("unfused", 1)]
 )
-def test_weights_match_mmengines_step(device, exact_cuda, optimizer, accumulate):
-    assert_same_training(*train_both(device, optimizer, accumulate), tolerance=0.01)
+def test_weights_match_mmengines_step(graph_device, optimizer, accumulate):
+    assert_same_training(*train_both(graph_device, optimizer, accumulate), tolerance=0.01)
 
 
-@pytest.mark.cuda
-def test_compiled_weights_match_mmengines_step(exact_cuda):
-    assert_same_training(*train_both("cuda", compile=True), tolerance=0.01)
+def test_compiled_weights_match_mmengines_step(graph_device, monkeypatch):
+    if graph_device == "cpu":
+        # Traced as on CUDA, and in one piece, but without the minutes of building C++.
+        trace = partial(torch.compile, backend="aot_eager", fullgraph=True)
+        monkeypatch.setattr(torch, "compile", trace)
+        monkeypatch.setattr(FastSettings, "on", lambda self, device: replace(self, graph=False))
+    assert_same_training(*train_both(graph_device, compile=True), tolerance=0.01)
 
 
-@pytest.mark.cuda
-def test_shapes_beyond_the_last_graph_train_eagerly(exact_cuda, monkeypatch):
+def test_shapes_beyond_the_last_graph_train_eagerly(graph_device, monkeypatch):
     monkeypatch.setattr(graphs, "MAX_GRAPHS", 1)
-    assert_same_training(*train_both("cuda"), tolerance=0.01)
+    assert_same_training(*train_both(graph_device), tolerance=0.01)
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_captured_mixed_precision_matches_the_eager_step(exact_cuda, precision):
-    models = [tiny_model().cuda(), tiny_model().cuda()]
+def test_captured_mixed_precision_matches_the_eager_step(graph_device, precision):
+    models = [tiny_model().to(graph_device) for _ in range(2)]
     start = flat_state(models[0])
     for model, graph in zip(models, (True, False), strict=True):
         fast, wrapper = fast_pair(model, precision=precision, graph=graph)
@@ -177,6 +190,45 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(device, optimizer):
     torch.testing.assert_close(flat_state(layer), flat_state(twin), atol=1e-7, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        dict(loss_bbox=dict(type="GMIoULoss", variant="centred"), loss_angle=dict(square_focus=2)),
+        dict(
+            loss_bbox=dict(type="GaussianLoss"), loss_iou=dict(type="SkewIoULoss", penalty="ciou")
+        ),
+        dict(loss_bbox=dict(type="PIoULoss"), loss_angle=dict(adarsw=True)),
+        dict(loss_bbox=dict(type="KFIoULoss", centre_term="mahalanobis")),
+        dict(loss_bbox=dict(type="mmdet.SmoothL1Loss")),
+        dict(
+            angle_coder=dict(_delete_=True, type="CSLAngleCoder"), loss_angle=dict(type="CSLLoss")
+        ),
+    ],
+)
+def test_every_loss_replays_as_it_runs(graph_device, head):
+    logs = []
+    for graph in (True, False):
+        cfg = tiny_config()
+        cfg.merge_from_dict({"model.bbox_head": head})
+        pair = fast_pair(build_model(cfg.model).to(graph_device), graph=graph)
+        logs.append([step(*pair, random_items([count, 1], count)) for count in (2, 0, 1, 9)])
+    torch.testing.assert_close(*logs, rtol=1e-3, atol=1e-5)
+
+
+def test_the_imitation_refuses_what_a_real_capture_does(monkeypatch):
+    imitate_cuda_graphs(monkeypatch)
+    for forbidden in (
+        torch.Tensor.item,
+        torch.nonzero,
+        lambda x: x[x > 0],
+        lambda x: x.new_tensor([1]),
+    ):
+        graphed = graphs.Graphed(forbidden)
+        with pytest.raises(AssertionError, match="cannot be captured"):
+            for _ in range(3):
+                graphed(torch.ones(1))
+
+
 def test_images_of_differing_sizes_are_padded_as_mmdet_pads_them():
     model = tiny_model().eval()
     network = FastModel(model, FastSettings()).network
@@ -190,8 +242,8 @@ def test_images_of_differing_sizes_are_padded_as_mmdet_pads_them():
     torch.testing.assert_close(seen[0], expected, atol=0.01, rtol=0)
 
 
-def test_validation_equals_mmdets_and_follows_the_weights(device, exact_cuda):
-    model = tiny_model().to(device)
+def test_validation_equals_mmdets_and_follows_the_weights(graph_device):
+    model = tiny_model().to(graph_device)
     fast = FastModel(model, FastSettings(precision="fp32")).eval()
     for seed in range(5):
         model.bbox_head.retina_cls.weight.data *= 1.5
