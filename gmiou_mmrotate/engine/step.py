@@ -30,6 +30,7 @@ class TrainStep:
         if settings.compile:
             # Compiled apart, so that trying another loss finds the network in the cache.
             self._compiled = [torch.compile(part, dynamic=False) for part in self._eager]
+        self.fixed_shapes = network.device.type != "cpu" or settings.graph or settings.compile
         self._first_shape: torch.Size | None = None
         self.passes = Graphed(self._passes) if settings.graph else self._passes
 
@@ -60,7 +61,8 @@ class TrainStep:
         return list(losses), torch.stack(list(losses.values())).detach()
 
     def _losses(self, outputs: Outputs, anchors: Tensor, *targets: Tensor) -> dict[str, Tensor]:
-        losses = self._network.head.dense_loss(outputs, anchors, Targets(*targets))
+        head = self._network.head
+        losses = head.dense_loss(outputs, anchors, Targets(*targets), self.fixed_shapes)
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
 

@@ -141,21 +141,31 @@ class GMIoURetinaHead(RetinaHead):
         sizes = sizes_of(cls_scores)
         targets = self.assign(sizes, Objects.pack(batch_gt_instances, batch_gt_instances_ignore))
         outputs = self.flatten(cls_scores, bbox_preds, angle_preds)
-        return self.dense_loss(outputs, self.anchors(sizes, cls_scores[0].device), targets)
+        anchors = self.anchors(sizes, cls_scores[0].device)
+        return self.dense_loss(outputs, anchors, targets, fixed_shapes=anchors.is_cuda)
 
-    def dense_loss(self, outputs: Outputs, anchors: Tensor, targets: Targets) -> dict[str, Tensor]:
-        """Every loss over every anchor, under masks: no shape depends on the data."""
+    def dense_loss(
+        self, outputs: Outputs, anchors: Tensor, targets: Targets, fixed_shapes: bool = True
+    ) -> dict[str, Tensor]:
+        """Every loss over every anchor, under masks, so that no shape depends on the data.
+
+        Without `fixed_shapes` the positives are picked out first, which a CPU does at no cost.
+        """
         positive = targets.labels >= 0
+
+        def rows(values: Tensor) -> Tensor:
+            return values.flatten(0, 1) if fixed_shapes else values[positive]
+
         # As in mmdet, an image with no positive counts as one.
         count = positive.sum(1).clamp(min=1).sum().float()
-        weight = positive.flatten().float()
         losses = {"loss_cls": self._class_loss(outputs.class_logits, targets.labels) / count}
+        weight, boxes = rows(positive).float(), rows(targets.boxes)
         # NaN times zero is NaN, so the other rows are replaced, not only weighted.
-        offsets = torch.where(positive[..., None], outputs.offsets, 0)
-        losses.update(self._box_losses(offsets, anchors, targets.boxes, weight, count))
+        offsets = torch.where(weight[:, None] > 0, rows(outputs.offsets), 0)
+        anchors = rows(anchors.expand_as(targets.boxes))
+        losses.update(self._box_losses(offsets, anchors, boxes, weight, count))
         if outputs.angle_logits is not None:
-            logits = outputs.angle_logits.flatten(0, 1)
-            boxes = long_edge(targets.boxes).flatten(0, 1)
+            logits, boxes = rows(outputs.angle_logits), long_edge(boxes)
             losses["loss_angle"] = self.loss_angle(
                 logits,
                 self.angle_coder.encode(boxes[:, 4]),
@@ -176,16 +186,16 @@ class GMIoURetinaHead(RetinaHead):
     def _box_losses(
         self, offsets: Tensor, anchors: Tensor, boxes: Tensor, weight: Tensor, count: Tensor
     ) -> dict[str, Tensor]:
-        encoded = offsets.flatten(0, 1), self.offset_coder.encode(anchors, boxes).flatten(0, 1)
-        decoded = self.offset_coder.decode(anchors, offsets).flatten(0, 1), boxes.flatten(0, 1)
+        encoded = offsets, self.offset_coder.encode(anchors, boxes)
+        decoded = self.offset_coder.decode(anchors, offsets), boxes
         shared: dict = dict(avg_factor=count, pred_decode=decoded[0], targets_decode=decoded[1])
         if isinstance(self.loss_bbox, RotatedBoxLoss):
             losses = self.loss_bbox.terms(*encoded, weight, **shared)
         else:
             pair = decoded if self.reg_decoded_bbox else encoded
             # Weighted here: given weights, mmdet's losses stop to ask whether any is positive.
-            each = self.loss_bbox(*pair, reduction_override="none").reshape(len(weight), -1)
-            losses = {"loss_bbox": (each.sum(1) * weight).sum() / count}
+            each = self.loss_bbox(*pair, reduction_override="none")
+            losses = {"loss_bbox": (each.movedim(0, -1) * weight).sum() / count}
         if self.loss_iou is not None:
             losses["loss_iou"] = self.loss_iou(*encoded, weight, **shared)
         return losses

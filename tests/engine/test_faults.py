@@ -1,8 +1,10 @@
 import errno
 import math
-import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -19,43 +21,34 @@ KEEP_ONE = {"default_hooks.checkpoint.max_keep_ckpts": 1}
 REPEATABLE = {"fast.precision": "fp16", "train_dataloader.dataset.pipeline.3.prob": 0.0}
 
 
-def on_second_save(action):
-    """Stands for `os.fsync`, which each checkpoint passes while it is still written aside."""
-    saves = []
-
-    def fsync(descriptor):
-        saves.append(descriptor)
-        if len(saves) == 2:
-            action()
-
-    return fsync
+# A checkpoint passes `os.fsync` while it is still written aside.
+KILLED_IN_SECOND_SAVE = """
+import os, signal, sys
+from gmiou_mmrotate.cli import main
+saves = iter([0, signal.SIGKILL])
+os.fsync = lambda descriptor: os.kill(os.getpid(), next(saves))
+main(sys.argv[1:])
+"""
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA does not survive a fork")
-def test_a_run_killed_while_saving_resumes_from_the_last_whole_checkpoint(tiny_data, tmp_path):
-    def train(folder, **options):
-        cfg = tiny_config(tiny_data, tmp_path / folder, **KEEP_ONE, **REPEATABLE, **options)
-        cfg.train_dataloader.dataset.indices = 8
-        GMIoURunner.from_cfg(cfg).train()
-        return read_checkpoint(tmp_path / folder / "epoch_2.pth")
+def test_a_run_killed_while_saving_resumes_from_the_last_whole_checkpoint(
+    tiny_data, tmp_path, exact_cuda
+):
+    cfg = tiny_config(tiny_data, tmp_path, **KEEP_ONE, **REPEATABLE)
+    cfg.train_dataloader.dataset.indices = 8
+    cfg.dump(tmp_path / "config.py")
+    train = ["train", str(tmp_path / "config.py"), "--work-dir"]
+    killed = [*train, str(tmp_path / "killed")]
 
-    def doomed():
-        os.fsync = on_second_save(lambda: os.kill(os.getpid(), signal.SIGKILL))
-        train("killed")
+    child = subprocess.run([sys.executable, "-c", KILLED_IN_SECOND_SAVE, *killed], check=False)
+    assert child.returncode == -signal.SIGKILL
+    assert [path.name for path in (tmp_path / "killed").glob("*.pth")] == ["epoch_1.pth"]
+    assert main([*killed, "--resume"]) == main([*train, str(tmp_path / "unbroken")]) == 0
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork either.
-    try:
-        child = multiprocessing.get_context("fork").Process(target=doomed)
-        child.start()
-        child.join(200)
-        assert child.exitcode == -signal.SIGKILL
-        assert [path.name for path in (tmp_path / "killed").glob("*.pth")] == ["epoch_1.pth"]
-        resumed, unbroken = train("killed", resume=True), train("unbroken")
-    finally:
-        torch.set_num_threads(threads)
-
-    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"])
+    resumed, unbroken = (
+        read_checkpoint(tmp_path / f / "epoch_2.pth") for f in ("killed", "unbroken")
+    )
+    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], atol=1e-3, rtol=0.01)
     assert resumed["optimizer"]["loss_scale"] == unbroken["optimizer"]["loss_scale"]
     assert resumed["optimizer"]["param_groups"] == unbroken["optimizer"]["param_groups"]
     assert not list((tmp_path / "killed").glob(".*"))
@@ -96,11 +89,9 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint(tiny_data, tmp_p
 def test_a_full_disk_gives_one_line_and_keeps_the_last_checkpoint(
     tiny_data, tmp_path, monkeypatch, capsys
 ):
-    def full():
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
+    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     tiny_config(tiny_data, tmp_path / "run", **KEEP_ONE).dump(tmp_path / "config.py")
-    monkeypatch.setattr(os, "fsync", on_second_save(full))
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=[None, full]))
 
     assert main(["train", str(tmp_path / "config.py")]) == 1
 

@@ -15,7 +15,7 @@ from gmiou_mmrotate.engine import graphs
 from gmiou_mmrotate.engine.batches import collate
 from gmiou_mmrotate.engine.optimizer import FusedOptimWrapper
 from gmiou_mmrotate.engine.settings import FastSettings
-from gmiou_mmrotate.engine.step import FastModel
+from gmiou_mmrotate.engine.step import FastModel, TrainStep
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.targets import Targets
 from tests.engine.replay import imitate_cuda_graphs
@@ -124,6 +124,8 @@ def test_captured_mixed_precision_matches_the_eager_step(graph_device, precision
     start = flat_state(models[0])
     for model, graph in zip(models, (True, False), strict=True):
         fast, wrapper = fast_pair(model, precision=precision, graph=graph)
+        fast.step = TrainStep(fast.network, wrapper)
+        fast.step.fixed_shapes = True  # half precision would magnify the order of a sum
         train(lambda items, pair=(fast, wrapper): step(*pair, items), wrapper)
     assert_same_training(start, *models, tolerance=0.01)
 
@@ -160,6 +162,7 @@ def test_no_shape_or_branch_of_the_passes_depends_on_the_data(head):
     """A fake tensor has no values, so `.item()`, `nonzero` and `if tensor` all raise."""
     fast, wrapper = fast_pair(tiny_model(**head))
     step(fast, wrapper, random_items([1, 1]))
+    fast.step.fixed_shapes = True  # as on CUDA
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         images = torch.empty(2, 3, *FULL, dtype=torch.uint8)
         anchors = mode.from_tensor(fast.network.anchors(images))
@@ -211,7 +214,7 @@ def test_every_loss_replays_as_it_runs(graph_device, head):
         cfg = tiny_config()
         cfg.merge_from_dict({"model.bbox_head": head})
         pair = fast_pair(build_model(cfg.model).to(graph_device), graph=graph)
-        logs.append([step(*pair, random_items([count, 1], count)) for count in (2, 0, 1, 9)])
+        logs.append([step(*pair, random_items([count, 0], count)) for count in (2, 0, 1, 9)])
     torch.testing.assert_close(*logs, rtol=1e-3, atol=1e-5)
 
 

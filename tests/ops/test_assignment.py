@@ -40,7 +40,10 @@ def check_against_mmdet(side, counts, horizontal, rescue, device):
     matches, ious = ops.assign_max_iou(anchors, *batch, horizontal=horizontal, rescue=rescue)
     assert (matches.dtype, matches.shape) == (torch.int32, (len(counts), len(anchors)))
     # The least positive `min_pos_iou` keeps mmdet clear of its fault at zero overlap.
-    mmdet = MaxIoUAssigner(0.5, 0.4, rescue or 1e-30, match_low_quality=rescue is not None)
+    options = dict(
+        match_low_quality=rescue is not None, iou_calculator=dict(type="mmdet.BboxOverlaps2D")
+    )
+    mmdet = MaxIoUAssigner(0.5, 0.4, rescue or 1e-30, **options)
     for image, (objects, regions) in enumerate(images(batch)):
         overlaps = ops.box_iou(boxes[objects], anchors, horizontal=horizontal)
         overlaps[:, hidden_by(boxes[regions], anchors, horizontal)] = -1
