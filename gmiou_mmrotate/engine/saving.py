@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_main_process
+from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import CheckpointHook
 
 from gmiou_mmrotate.files import PARTIAL_SUFFIX
@@ -53,6 +53,7 @@ class SafeCheckpointHook(CheckpointHook):
     def before_train(self, runner: Any) -> None:
         super().before_train(runner)
         self.file_backend = _DeferredRemoval(self.file_backend)
+        barrier()  # Another rank may still be reading a checkpoint that is about to move.
         if not is_main_process():
             return
         folder = Path(self.out_dir)
@@ -64,7 +65,7 @@ class SafeCheckpointHook(CheckpointHook):
         if foreign := foreign + ([] if runner.iter else list(folder.glob("best_*.pth"))):
             shelf = folder / f"before_{runner.timestamp}"
             shelf.mkdir(exist_ok=True)
-            for path in foreign:
+            for path in (*foreign, *folder.glob("last_checkpoint")):
                 path.rename(shelf / path.name)
             runner.logger.warning(f"The checkpoints of an earlier run are now in {shelf}")
 
