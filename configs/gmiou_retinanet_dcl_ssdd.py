@@ -30,6 +30,11 @@ val_dataloader = test_dataloader = dict(
     )
 )
 
-optim_wrapper = dict(optimizer=dict(lr=0.005))
+# On so short a run AdamW gets much further than the paper's SGD.
+optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=2e-4, weight_decay=0.05))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=200),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, convert_to_iter_based=True),
+]
 # The whole run is shorter than a compilation.
 fast = dict(compile=False)

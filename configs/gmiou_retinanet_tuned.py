@@ -3,7 +3,7 @@ _base_ = "gmiou_retinanet_dcl_ssdd.py"
 
 model = dict(
     bbox_head=dict(loss_iou=dict(type="SkewIoULoss", loss_weight=2.0)),
-    train_cfg=dict(assigner=dict(_delete_=True, type="RotatedAdaptiveAssigner")),
+    train_cfg=dict(assigner=dict(_delete_=True, type="RotatedAdaptiveAssigner", topk=27)),
 )
 train_dataloader = dict(
     dataset=dict(
@@ -15,9 +15,5 @@ train_dataloader = dict(
     )
 )
 custom_hooks = [dict(type="EMAHook", ema_type="FusedEMA")]
-
-optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=2e-4, weight_decay=0.05))
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=200),
-    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, convert_to_iter_based=True),
-]
+# Longer, since rotation slows the start.
+train_cfg = dict(max_epochs=36)

@@ -6,6 +6,7 @@ measures instead the peak memory of `gmiou predict` on a generated GeoTIFF.
 """
 
 import argparse
+import logging
 import subprocess
 import sys
 import tempfile
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("--config", default=default, help="default: on the CPU, the demo's")
     parser.add_argument("--boxes", type=int, default=100, help="a tile, before NMS")
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
     measure_memory(args.side, args.config, args.boxes)
 
 

@@ -35,23 +35,9 @@ from tools.experiments.variants import Changes
 
 SSDD_CONFIG = "gmiou_retinanet_dcl_ssdd"
 KEYS = ("AP50", "AP75", "AP50:95")
-EPOCHS = 12
 _CHIP = 128
 _DRAWN_SIZE = 96
 _DRAWN_SCENES = (1200, 200, 200)
-
-
-def _short_run(**changes: Any) -> Changes:
-    return {
-        **variants.SMALL,
-        "train_cfg.max_epochs": EPOCHS,
-        "optim_wrapper.optimizer": dict(_delete_=True, type="AdamW", lr=3e-4, weight_decay=0.05),
-        "param_scheduler": [
-            dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=100),
-            dict(type="CosineAnnealingLR", convert_to_iter_based=True),
-        ],
-        **changes,
-    }
 
 
 class Study(NamedTuple):
@@ -62,16 +48,16 @@ class Study(NamedTuple):
 
 _LOSSES = {**variants.BOX_LOSSES, **variants.ANGLE_CODES}
 STUDIES = {
-    "losses": Study("held_out", _short_run(), _LOSSES),
+    "losses": Study("held_out", variants.SMALL, _LOSSES),
     "squares": Study(
         "drawn",
         {"config": "gmiou_retinanet_dcl_demo", "size": _DRAWN_SIZE, "train_cfg.max_epochs": 8},
         _LOSSES,
     ),
-    "recipe": Study("held_out", _short_run(), variants.RECIPE),
+    "recipe": Study("held_out", variants.SMALL, variants.RECIPE),
     "losses-cut-down": Study("chips", variants.CUT_DOWN, _LOSSES),
     "recipe-cut-down": Study("chips", variants.CUT_DOWN, variants.RECIPE),
-    "plain": Study("held_out", _short_run(), {"Fast path": {}, "Plain path": {"fast": False}}),
+    "plain": Study("held_out", variants.SMALL, {"Fast path": {}, "Plain path": {"fast": False}}),
     "full": Study(
         "ssdd",
         {},

@@ -9,6 +9,7 @@ NO_CODE = {f"{HEAD}.angle_coder": None, f"{HEAD}.loss_angle": None}
 
 # ResNet-18 and a narrow FPN, for a short run.
 SMALL = {
+    "train_cfg.max_epochs": 12,
     "model.backbone.depth": 18,
     "model.backbone.init_cfg.checkpoint": "hf://timm/resnet18.tv_in1k",
     "model.neck.in_channels": [64, 128, 256, 512],
@@ -76,7 +77,6 @@ _ADDITIONS = {
     "+ adaptive assigner": {
         "model.train_cfg.assigner": dict(_delete_=True, type="RotatedAdaptiveAssigner", topk=27)
     },
-    "+ smaller anchors": {f"{HEAD}.anchor_generator.octave_base_scale": 2.5},
     "+ weight average": {"custom_hooks": [dict(type="EMAHook", ema_type="FusedEMA")]},
     "+ exact-IoU term": {f"{HEAD}.loss_iou": dict(type="SkewIoULoss", loss_weight=2.0)},
 }
@@ -88,5 +88,5 @@ RECIPE = {
     },
     "AdamW": {},
     **_ADDITIONS,
-    "+ all five": {key: value for each in _ADDITIONS.values() for key, value in each.items()},
+    "+ all four": {key: value for each in _ADDITIONS.values() for key, value in each.items()},
 }
