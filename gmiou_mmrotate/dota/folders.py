@@ -8,7 +8,7 @@ from gmiou_mmrotate.dota.images import find_images
 from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
 from gmiou_mmrotate.dota.text import some_of
-from gmiou_mmrotate.dota.tiles import parse_tile_name
+from gmiou_mmrotate.dota.tiles import is_tile
 from gmiou_mmrotate.errors import GmiouError
 
 IMAGES = "images"
@@ -111,7 +111,7 @@ def open_folder(root: Path | str) -> DataFolder:
 
     label_folder = next((root / n for n in (TILE_LABELS, LABELS) if (root / n).is_dir()), None)
     labels = find_labels(label_folder) if label_folder else {}
-    tiled = all(parse_tile_name(stem).scene != stem for stem in images)
+    tiled = all(map(is_tile, images))
     # For scenes that have no labels, MMRotate's splitter writes empty label files.
     if not labels or (
         tiled and not manifest and not any(p.stat().st_size for p in labels.values())

@@ -12,10 +12,6 @@ from gmiou_mmrotate.dota.tiles import TileName, parse_tile_name
 MERGE_IOU = 0.1
 
 
-def is_tile(name: str) -> bool:
-    return parse_tile_name(name).scene != name
-
-
 def _window(tile: TileName) -> tuple[float, float, float, float]:
     if tile.size is None:
         return -np.inf, -np.inf, np.inf, np.inf

@@ -10,9 +10,10 @@ import numpy as np
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.detections import Detections, number_names
 from gmiou_mmrotate.dota.labels import Labels, classes_of, order_classes
-from gmiou_mmrotate.dota.merge import MERGE_IOU, is_tile, merge_tiles
+from gmiou_mmrotate.dota.merge import MERGE_IOU, merge_tiles
 from gmiou_mmrotate.dota.overlaps import ROUNDING, match
 from gmiou_mmrotate.dota.scores import IOU_THRESHOLDS, ClassScores, Curve, Scores
+from gmiou_mmrotate.dota.tiles import is_tile
 from gmiou_mmrotate.errors import GmiouError
 
 AP_RULES = ("11-point", "area")

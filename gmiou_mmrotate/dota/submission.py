@@ -6,7 +6,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.detections import Detections, format_detections
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES, DOTA_V2_CLASSES, DOTA_V15_CLASSES
-from gmiou_mmrotate.dota.merge import is_tile, merge_tiles
+from gmiou_mmrotate.dota.merge import merge_tiles
+from gmiou_mmrotate.dota.tiles import is_tile
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import atomic_path
 

@@ -102,3 +102,7 @@ def parse_tile_name(name: str) -> TileName:
     if field.isdigit() and int(field) >= MIN_WINDOW:
         return TileName(scene, int(x), int(y), size=int(field))
     return TileName(scene, int(x), int(y), scale=float(field))
+
+
+def is_tile(name: str) -> bool:
+    return parse_tile_name(name).scene != name

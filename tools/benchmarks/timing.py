@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
+from tools.experiments.report import markdown_table
+
 
 @dataclass(frozen=True)
 class Row:
@@ -96,5 +98,4 @@ def table(rows: Iterable[Row]) -> str:
     if not cells:
         return ""
     columns = [name for name in cells[0] if any(row[name] for row in cells)]
-    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in cells)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(columns, ([row[name] for name in columns] for row in cells))
