@@ -13,24 +13,24 @@ from typing import Any
 
 # Name: (the module that defines it, the MMEngine registry that lists it).
 NAMES: dict[str, tuple[str, str | None]] = {
-    "GMIoULoss": ("models.losses", "MODELS"),
-    "KFIoULoss": ("models.losses", "MODELS"),
-    "SkewIoULoss": ("models.losses", "MODELS"),
-    "GaussianLoss": ("models.losses", "MODELS"),
-    "PIoULoss": ("models.losses", "MODELS"),
-    "DCLLoss": ("models.angle_losses", "MODELS"),
-    "CSLLoss": ("models.angle_losses", "MODELS"),
-    "DCLCoder": ("models.angle_coders", "TASK_UTILS"),
-    "CSLAngleCoder": ("models.angle_coders", "TASK_UTILS"),
+    "GMIoULoss": ("models.losses.boxes", "MODELS"),
+    "KFIoULoss": ("models.losses.boxes", "MODELS"),
+    "SkewIoULoss": ("models.losses.boxes", "MODELS"),
+    "GaussianLoss": ("models.losses.boxes", "MODELS"),
+    "PIoULoss": ("models.losses.boxes", "MODELS"),
+    "DCLLoss": ("models.losses.angles", "MODELS"),
+    "CSLLoss": ("models.losses.angles", "MODELS"),
+    "DCLCoder": ("models.coders", "TASK_UTILS"),
+    "CSLAngleCoder": ("models.coders", "TASK_UTILS"),
     "RotatedMaxIoUAssigner": ("models.assigners", "TASK_UTILS"),
     "RotatedAdaptiveAssigner": ("models.assigners", "TASK_UTILS"),
     "GMIoURetinaHead": ("models.head", "MODELS"),
     "FusedEMA": ("models.weight_average", "MODELS"),
-    "DOTAFolderDataset": ("engine.dataset", "DATASETS"),
-    "LoadScene": ("engine.transforms", "TRANSFORMS"),
-    "DOTASceneMetric": ("engine.metric", "METRICS"),
+    "DOTAFolderDataset": ("datasets.folder", "DATASETS"),
+    "LoadScene": ("datasets.transforms", "TRANSFORMS"),
+    "DOTASceneMetric": ("evaluation.metric", "METRICS"),
     "GMIoURunner": ("engine.runner", "RUNNERS"),
-    "Detector": ("engine.detector", None),
+    "Detector": ("inference.detector", None),
 }
 
 
@@ -89,7 +89,7 @@ class _MissingMmcvOps(MetaPathFinder):
     ) -> ModuleSpec | None:
         if name != "mmcv._ext":
             return None
-        return spec_from_file_location(name, Path(__file__).parent / "models" / "mmcv_ext.py")
+        return spec_from_file_location(name, Path(__file__).parent / "ops" / "mmcv_ext.py")
 
 
 def install() -> None:

@@ -31,8 +31,8 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     """train/ and val/ of drawn scenes, split into tiles of 96 px. Tests must not change it."""
-    from gmiou_mmrotate.dota.drawn import write_scenes
     from gmiou_mmrotate.dota.split import split_scenes
+    from gmiou_mmrotate.dota.synthetic import write_scenes
 
     root = tmp_path_factory.mktemp("data")
     for seed, stage in enumerate(("train", "val")):

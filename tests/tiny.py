@@ -9,15 +9,15 @@ from mmengine.structures import InstanceData
 from mmrotate.registry import MODELS
 from mmrotate.structures.bbox import RotatedBoxes
 
-from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine import config
 
 SIZE = 96
 
 
 def tiny_config(data=None, work_dir=None, **overrides):
     """The demo's config, made smaller. `data` is a folder with train/ and val/."""
-    cfg = configuration.load_config("gmiou_retinanet_dcl_demo")
-    configuration.set_input_size(cfg, SIZE)
+    cfg = config.load_config("gmiou_retinanet_dcl_demo")
+    config.set_input_size(cfg, SIZE)
     cfg.merge_from_dict(
         {
             "model.backbone.base_channels": 8,
@@ -36,8 +36,8 @@ def tiny_config(data=None, work_dir=None, **overrides):
         }
     )
     if data:
-        for stage, folder in zip(configuration.STAGES, ("train", "val", "val"), strict=True):
-            configuration.set_data(cfg, stage, data / folder)
+        for stage, folder in zip(config.STAGES, ("train", "val", "val"), strict=True):
+            config.set_data(cfg, stage, data / folder)
         cfg.work_dir = str(work_dir)
     return cfg
 

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from gmiou_mmrotate.cli._stack import import_mmrotate, is_news
-from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.engine.launch import as_a_rank, launch
 from gmiou_mmrotate.errors import GmiouError
 
@@ -30,7 +30,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -> None:
     cfg.launcher = args.launcher
     if args.size is not None:
-        configuration.set_input_size(cfg, args.size)
+        config.set_input_size(cfg, args.size)
     cfg.merge_from_dict(args.cfg_options or {})
     default = cfg.get("work_dir") or f"work_dirs/{Path(args.config).stem}"
     cfg.work_dir = args.work_dir or default
@@ -47,10 +47,10 @@ def scene_metric(cfg: Config, evaluator: str) -> Any:
 
 
 def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> int:
-    configuration.require_data(cfg, stages)
+    config.require_data(cfg, stages)
     if args.gpus is not None and args.launcher == "none":
         # Found here, a fault is told once and not by every rank.
-        configuration.settle_classes(cfg)
+        config.settle_classes(cfg)
         Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
         return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
     # On a full disk, logging would print a traceback for each line that it cannot write.

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gmiou_mmrotate.check.sample_sheet import sample_sheet
 from gmiou_mmrotate.cli._stack import import_mmrotate
-from gmiou_mmrotate.dota.pictures import sample_sheet, write_jpeg
+from gmiou_mmrotate.dota.visualize import write_jpeg
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
 
@@ -89,14 +90,14 @@ def run(args: Namespace) -> None:
         raise GmiouError(f"{args.data}: no such folder")
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
     import_mmrotate()
-    from gmiou_mmrotate.engine import configuration
-    from gmiou_mmrotate.engine.audit import Audit
+    from gmiou_mmrotate.check.report import Audit
+    from gmiou_mmrotate.engine import config
 
-    cfg = configuration.load_config(args.config)
+    cfg = config.load_config(args.config)
     if args.size is not None:
-        configuration.set_input_size(cfg, args.size)
+        config.set_input_size(cfg, args.size)
     args.out.mkdir(parents=True, exist_ok=True)
-    train, held_out = configuration.find_splits(args.data)
+    train, held_out = config.find_splits(args.data)
     audit = Audit(train, args.val_data or held_out, cfg)
     print("\n".join(_lines(audit.report)))
     write_atomically(args.out / "report.json", json.dumps(audit.report, indent=2) + "\n")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from gmiou_mmrotate.dota.convert import convert
-from gmiou_mmrotate.dota.sources import FORMATS
+from gmiou_mmrotate.dota.convert.sources import FORMATS
 
 _DIRECTIONS = {"yolo": "YOLO-OBB to DOTA", "xml": "roLabelImg to DOTA", "dota": "DOTA to YOLO-OBB"}
 

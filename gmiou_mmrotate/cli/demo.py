@@ -8,13 +8,13 @@ import torch
 
 from gmiou_mmrotate.cli._jobs import build_runner
 from gmiou_mmrotate.dota.detections import read_detections
-from gmiou_mmrotate.dota.drawing import draw_polygons
-from gmiou_mmrotate.dota.drawn import write_scenes
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS
 from gmiou_mmrotate.dota.images import find_images, read_image
 from gmiou_mmrotate.dota.split import split_scenes
+from gmiou_mmrotate.dota.synthetic import write_scenes
+from gmiou_mmrotate.dota.visualize import draw_polygons
 from gmiou_mmrotate.dota.workers import usable_cores
-from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
 
@@ -34,16 +34,14 @@ def run(args: argparse.Namespace) -> None:
     if out.is_dir() and any(out.iterdir()) and not (out / _MARKER).exists():
         raise GmiouError(f"{out} holds other files: give --out a new or empty folder")
     write_atomically(out / _MARKER, "")
-    cfg = configuration.load_config("gmiou_retinanet_dcl_demo")
+    cfg = config.load_config("gmiou_retinanet_dcl_demo")
     for seed, (stage, count) in enumerate(_SCENES.items()):
         print(f"Drawing and splitting {count} {stage} scenes")
         scenes, tiles = out / "drawn" / stage, out / "split" / stage
         write_scenes(scenes, count, _SCENE_SIZE, seed)
-        split_scenes(
-            scenes / IMAGES, scenes / LABELS, tiles, configuration.input_size(cfg), _GAP[stage]
-        )
-        configuration.set_data(cfg, stage, tiles)
-    configuration.set_data(cfg, "test", out / "split" / "val")
+        split_scenes(scenes / IMAGES, scenes / LABELS, tiles, config.input_size(cfg), _GAP[stage])
+        config.set_data(cfg, stage, tiles)
+    config.set_data(cfg, "test", out / "split" / "val")
     cfg.work_dir = str(out)
     cfg.val_evaluator = {**cfg.val_evaluator, "out_dir": str(out)}
     # MMEngine opens with pages of settings, which its log file keeps anyway.

@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 
 from gmiou_mmrotate.cli.merge import fraction
-from gmiou_mmrotate.dota.confusion import confusion_matrix
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.labels import read_label_folder
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.dota.scoring import AP_RULES, compare
+from gmiou_mmrotate.dota.scoring.confusion import confusion_matrix
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json and args.json.suffix.lower() == ".txt":
         raise GmiouError(f"--json {args.json} could replace labels or detections: end it in .json")
     if args.plots:
-        from gmiou_mmrotate.dota import plots  # Optional, and slow to import.
+        from gmiou_mmrotate.dota.scoring import plots  # Optional, and slow to import.
     comparison = compare(
         read_detections(args.detections),
         read_label_folder(args.labels),

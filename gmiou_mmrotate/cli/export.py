@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     import_mmrotate()
-    from gmiou_mmrotate.engine.export import export_onnx
+    from gmiou_mmrotate.inference.export import export_onnx
 
     import_custom_modules(args)
     out = args.out or args.checkpoint.with_suffix(".onnx")

@@ -14,10 +14,10 @@ from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
 from gmiou_mmrotate.dota.detections import Detections, write_detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
-from gmiou_mmrotate.engine.outputs import OutputFolder, name_images
-from gmiou_mmrotate.engine.threads import map_ahead
-from gmiou_mmrotate.engine.tiler import GAP, Prediction
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.inference.tiler import GAP, Prediction
+from gmiou_mmrotate.inference.writers import OutputFolder, name_images
+from gmiou_mmrotate.parallel import map_ahead
 
 _PROGRESS = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} images [{elapsed}<{remaining}]"
 
@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _detector(args: Namespace) -> Any:
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
     import_mmrotate()
-    from gmiou_mmrotate.engine.detector import Detector
+    from gmiou_mmrotate.inference.detector import Detector
 
     import_custom_modules(args)
     names = ("min_score", "gap", "rates", "merge_iou", "batch_size", "precision")

@@ -7,10 +7,10 @@ from argparse import ArgumentError, ArgumentParser, Namespace
 from pathlib import Path
 
 from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
-from gmiou_mmrotate.dota.download import open_download
 from gmiou_mmrotate.dota.folders import DataFolder, gather_files
 from gmiou_mmrotate.dota.manifest import MANIFEST
 from gmiou_mmrotate.dota.split import SplitSummary, Tiling, split_files
+from gmiou_mmrotate.dota.split.releases import open_download
 from gmiou_mmrotate.errors import GmiouError
 
 _MOST_FAILURES_SHOWN = 20

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job, scene_metric
-from gmiou_mmrotate.engine import configuration
-from gmiou_mmrotate.engine.checkpoint import Description, local_copy, read_checkpoint
+from gmiou_mmrotate.engine import config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,15 +51,15 @@ def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    cfg = configuration.load_config(args.config)
-    configuration.drop_stages(cfg, "train", "val")
+    cfg = config.load_config(args.config)
+    config.drop_stages(cfg, "train", "val")
     description = Description.of(read_checkpoint(local_copy(args.checkpoint)))
-    if description and (args.data or not configuration.states_classes(cfg)):
-        configuration.set_classes(cfg, description.classes)
+    if description and (args.data or not config.states_classes(cfg)):
+        config.set_classes(cfg, description.classes)
     if args.data:
-        configuration.set_data(cfg, "test", args.data)
-        if description and description.input_size != configuration.input_size(cfg):
-            configuration.set_input_size(cfg, description.input_size)
+        config.set_data(cfg, "test", args.data)
+        if description and description.input_size != config.input_size(cfg):
+            config.set_input_size(cfg, description.input_size)
     apply_job_arguments(cfg, args, "test_evaluator")
     cfg.load_from, cfg.resume = args.checkpoint, False
     _set_outputs(cfg, args)

@@ -7,7 +7,7 @@ import torch
 from mmengine.config import Config
 
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
-from gmiou_mmrotate.engine import configuration
+from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.errors import GmiouError
 
 
@@ -35,20 +35,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _point_at_data(cfg: Config, data: Path | None, held_out: Path | None) -> None:
     if data:
-        train, found = configuration.find_splits(data)
-        configuration.set_data(cfg, "train", train)
-        configuration.set_classes(cfg, None)
+        train, found = config.find_splits(data)
+        config.set_data(cfg, "train", train)
+        config.set_classes(cfg, None)
         held_out = held_out or found
         if not held_out:
             print(f"{data} has no val/ and --val-data is not given: training without validation")
-            configuration.drop_stages(cfg, "val", "test")
+            config.drop_stages(cfg, "val", "test")
     if held_out:
         for stage in ("val", "test"):
-            configuration.set_data(cfg, stage, held_out)
+            config.set_data(cfg, stage, held_out)
 
 
 def run(args: argparse.Namespace) -> int:
-    cfg = configuration.load_config(args.config)
+    cfg = config.load_config(args.config)
     _point_at_data(cfg, args.data, args.val_data)
     apply_job_arguments(cfg, args, "val_evaluator")
     if args.resume:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from gmiou_mmrotate.dota import text
+from gmiou_mmrotate.dota.geometry.polygons import untangle
 from gmiou_mmrotate.dota.labels import order_classes
-from gmiou_mmrotate.dota.polygons import untangle
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import atomic_path
 

@@ -10,7 +10,7 @@ import shapely
 from shapely.geometry.polygon import orient
 
 from gmiou_mmrotate.dota.detections import Detections
-from gmiou_mmrotate.dota.headers import read_header
+from gmiou_mmrotate.dota.images.headers import read_header
 from gmiou_mmrotate.errors import GmiouError
 
 # Takes (..., 2) points in pixels, from the scene's top left corner, to longitude and latitude.
@@ -30,7 +30,7 @@ def read_georeference(path: Path | str) -> Georeference | None:
         return None
     from rasterio import transform, warp
 
-    from gmiou_mmrotate.dota.rasters import open_raster
+    from gmiou_mmrotate.dota.images.rasters import open_raster
 
     with open_raster(path) as raster:
         placement, crs = (raster.transform, raster.crs) if raster.crs else raster.gcps

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gmiou_mmrotate.dota import text
-from gmiou_mmrotate.dota.polygons import areas, untangle
+from gmiou_mmrotate.dota.geometry.polygons import areas, untangle
 from gmiou_mmrotate.errors import GmiouError
 
 DOTA_CLASSES = (

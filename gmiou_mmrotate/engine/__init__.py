@@ -1,1 +1,1 @@
-"""Training, testing and inference under MMEngine."""
+"""Running a config: reading it, starting the ranks, and the runner."""

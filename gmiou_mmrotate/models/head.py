@@ -14,10 +14,10 @@ from mmrotate.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 from torchvision.ops import sigmoid_focal_loss
 
-from gmiou_mmrotate.functional.anchors import OffsetCoder, quarter_turn_residue
 from gmiou_mmrotate.functional.boxes import long_edge
-from gmiou_mmrotate.models.detection import Candidates, suppress
-from gmiou_mmrotate.models.losses import RotatedBoxLoss
+from gmiou_mmrotate.functional.coders import OffsetCoder, quarter_turn_residue
+from gmiou_mmrotate.models.losses.boxes import RotatedBoxLoss
+from gmiou_mmrotate.models.postprocess import Candidates, suppress
 from gmiou_mmrotate.models.pretrained import register_weight_sources
 from gmiou_mmrotate.models.targets import Objects, Targets
 from gmiou_mmrotate.ops import NEITHER

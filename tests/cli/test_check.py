@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gmiou_mmrotate import cli
-from gmiou_mmrotate.dota.drawing import class_colour
-from gmiou_mmrotate.dota.drawn import draw_scene
+from gmiou_mmrotate.dota.synthetic import draw_scene
+from gmiou_mmrotate.dota.visualize import class_colour
 
 CAR = "20 20 52 20 52 52 20 52 car 0\n"
 POLE = "10 70 90 70 90 72 10 72 pole 1\n"

@@ -8,10 +8,10 @@ import torch
 from mmdet.structures import DetDataSample
 
 from gmiou_mmrotate import Detector, cli, ops
-from gmiou_mmrotate.dota.drawn import draw_scene
-from gmiou_mmrotate.engine.checkpoint import write_checkpoint
-from gmiou_mmrotate.engine.rebuild import load_model
-from tests.checkpoints import CLASSES, random_checkpoint, save_tiny
+from gmiou_mmrotate.checkpoints.format import write_checkpoint
+from gmiou_mmrotate.checkpoints.loading import load_model
+from gmiou_mmrotate.dota.synthetic import draw_scene
+from tests.stored import CLASSES, random_checkpoint, save_tiny
 from tests.tiny import SIZE, tiny_config
 
 onnx = pytest.importorskip("onnx")

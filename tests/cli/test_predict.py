@@ -7,9 +7,9 @@ import torch
 
 from gmiou_mmrotate import cli
 from gmiou_mmrotate.dota.detections import read_detections
-from gmiou_mmrotate.dota.drawing import class_colour
-from gmiou_mmrotate.dota.drawn import write_scenes
-from tests.checkpoints import (
+from gmiou_mmrotate.dota.synthetic import write_scenes
+from gmiou_mmrotate.dota.visualize import class_colour
+from tests.stored import (
     bounds_of,
     save_tiny,
     tiny_checkpoint,

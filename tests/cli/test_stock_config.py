@@ -5,7 +5,7 @@ from pathlib import Path
 
 import mmrotate
 
-from gmiou_mmrotate.engine.checkpoint import read_checkpoint
+from gmiou_mmrotate.checkpoints.format import read_checkpoint
 from tests.jobs import finish, start
 
 STOCK = ".mim/configs/kfiou/rotated-retinanet-hbox-le90_r50_fpn_kfiou_1x_dota.py"

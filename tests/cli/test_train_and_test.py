@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from gmiou_mmrotate import config_path
+from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
 from gmiou_mmrotate.cli import main
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
-from gmiou_mmrotate.engine import configuration
-from gmiou_mmrotate.engine.checkpoint import Description, read_checkpoint
+from gmiou_mmrotate.engine import config
 from tests.tiny import build_model, tiny_config
 
 SHIPPED = sorted(path.stem for path in Path(config_path("gmiou_retinanet")).parent.glob("*.py"))
@@ -25,7 +25,7 @@ def run(tiny_data, tmp_path_factory):
     """A config that knows nothing of the data, trained on unsplit images through flags."""
     folder = tmp_path_factory.mktemp("own")
     cfg = tiny_config(**{"train_cfg.max_epochs": 1})
-    configuration.set_classes(cfg, ("ship",))
+    config.set_classes(cfg, ("ship",))
     cfg.dump(folder / "config.py")
     flags = ["--data", tiny_data / "scenes", "--size", 128, "--work-dir", folder / "run", "--amp"]
     assert gmiou("train", folder / "config.py", *flags) == 0
@@ -108,8 +108,8 @@ def test_missing_data_and_too_few_gpus_say_what_to_do(tiny_data, tmp_path, monke
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_config_builds_and_validates_on_other_data(name):
-    cfg = configuration.load_config(name)
-    configuration.settle_classes(cfg)
+    cfg = config.load_config(name)
+    config.settle_classes(cfg)
     assert cfg.val_dataloader.dataset.data_root != cfg.train_dataloader.dataset.data_root
     if "dota" in cfg.train_dataloader.dataset.data_root:
         assert cfg.train_dataloader.dataset.metainfo.classes == DOTA_CLASSES

@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from gmiou_mmrotate.dota.download import open_download
 from gmiou_mmrotate.dota.folders import open_folder
+from gmiou_mmrotate.dota.split.releases import open_download
 from gmiou_mmrotate.errors import GmiouError
 
 

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gmiou_mmrotate.dota import headers, png
 from gmiou_mmrotate.dota.bands import Bands
-from gmiou_mmrotate.dota.images import find_images, open_scene, read_image
-from gmiou_mmrotate.dota.streamed import StreamedScene
-from gmiou_mmrotate.dota.tile_files import write_tile
+from gmiou_mmrotate.dota.images import find_images, headers, open_scene, png, read_image
+from gmiou_mmrotate.dota.images.streamed import StreamedScene
+from gmiou_mmrotate.dota.split.tile_files import write_tile
 from gmiou_mmrotate.dota.tiles import PADDING, Window, windows
 from gmiou_mmrotate.errors import GmiouError
 
@@ -269,7 +268,7 @@ def test_only_unusual_tiffs_need_rasterio(tmp_path, monkeypatch):
     plain = write_tiff(tmp_path / "a.tif", RGBA.transpose(2, 0, 1))
     deep = write_tiff(tmp_path / "b.tif", np.zeros((1, 5, 5), "u2"))
     monkeypatch.setitem(sys.modules, "rasterio", None)
-    monkeypatch.delitem(sys.modules, "gmiou_mmrotate.dota.rasters", raising=False)
+    monkeypatch.delitem(sys.modules, "gmiou_mmrotate.dota.images.rasters", raising=False)
     np.testing.assert_array_equal(read_image(plain), BGR)
     with pytest.raises(GmiouError, match=r"b\.tif.*\[geo\]"):
         read_image(deep)

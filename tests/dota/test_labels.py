@@ -3,6 +3,7 @@ import pytest
 
 from gmiou_mmrotate import GmiouError
 from gmiou_mmrotate.dota import labels as module
+from gmiou_mmrotate.dota.geometry.polygons import areas
 from gmiou_mmrotate.dota.labels import (
     DOTA_CLASSES,
     classes_of,
@@ -10,7 +11,6 @@ from gmiou_mmrotate.dota.labels import (
     read_label_folder,
     read_labels,
 )
-from gmiou_mmrotate.dota.polygons import areas
 from tests.dota.examples import box, label
 
 CORNERS = "10 10 50 10 50 30 10 30"

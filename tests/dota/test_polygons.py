@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 
-from gmiou_mmrotate.dota import polygons
+from gmiou_mmrotate.dota.geometry import polygons
 from tests.dota.examples import box, random_quads
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from gmiou_mmrotate import GmiouError
-from gmiou_mmrotate.dota.confusion import confusion_matrix
 from gmiou_mmrotate.dota.detections import Detections, read_detections
 from gmiou_mmrotate.dota.labels import read_label_folder
 from gmiou_mmrotate.dota.scoring import compare, score
+from gmiou_mmrotate.dota.scoring.confusion import confusion_matrix
 from tests.dota.examples import box, detect, label
 
 BOXES = [box(100 * index, 0, 100 * index + 40, 10) for index in range(10)]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gmiou_mmrotate.dota.labels import Labels
-from gmiou_mmrotate.dota.tile_labels import label_tiles
+from gmiou_mmrotate.dota.split.tile_labels import label_tiles
 from gmiou_mmrotate.dota.tiles import windows
 
 

@@ -11,8 +11,8 @@ import torch
 from mmengine.hooks import Hook
 
 from gmiou_mmrotate import GMIoURunner
+from gmiou_mmrotate.checkpoints.format import read_checkpoint
 from gmiou_mmrotate.cli import main
-from gmiou_mmrotate.engine.checkpoint import read_checkpoint
 from gmiou_mmrotate.errors import GmiouError
 from tests.tiny import tiny_config
 

@@ -9,7 +9,7 @@ from mmengine.logging import HistoryBuffer
 from mmengine.runner import Runner
 
 from gmiou_mmrotate import GMIoURunner
-from gmiou_mmrotate.engine.checkpoint import Description, read_checkpoint
+from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
 from gmiou_mmrotate.errors import GmiouError
 from tests.tiny import SIZE, tiny_config, tiny_model
 

@@ -8,7 +8,7 @@ from mmrotate.registry import TASK_UTILS
 from mmrotate.structures.bbox import RotatedBoxes
 
 from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner, RotatedMaxIoUAssigner
-from tools.benchmarks.boxes import random_boxes, retina_anchors
+from tests.boxes import random_boxes, retina_anchors
 
 
 def instances(boxes):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gmiou_mmrotate import ops
-from tools.benchmarks.boxes import random_boxes, retina_anchors
+from tests.boxes import random_boxes, retina_anchors
 
 
 def make_batch(side, counts, device):

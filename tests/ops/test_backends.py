@@ -12,7 +12,7 @@ import torch
 import gmiou_mmrotate
 from gmiou_mmrotate import ops
 from gmiou_mmrotate.ops import backends
-from tools.benchmarks.boxes import random_boxes, retina_anchors
+from tests.boxes import random_boxes, retina_anchors
 
 
 def python(*arguments, cwd=None, **variables):

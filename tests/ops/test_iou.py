@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gmiou_mmrotate import ops
-from tools.benchmarks.boxes import random_boxes, retina_anchors
+from tests.boxes import random_boxes, retina_anchors
 
 PI = math.pi
 

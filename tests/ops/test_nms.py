@@ -8,7 +8,7 @@ import torch
 
 from gmiou_mmrotate import ops
 from gmiou_mmrotate.ops import cpu
-from tools.benchmarks.boxes import random_boxes
+from tests.boxes import random_boxes
 
 
 def greedy(boxes, scores, threshold, labels):

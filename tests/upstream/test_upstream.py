@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from gmiou_mmrotate import ops
+from gmiou_mmrotate.checkpoints.format import read_checkpoint
 from gmiou_mmrotate.cli import main
-from gmiou_mmrotate.engine.checkpoint import read_checkpoint
-from gmiou_mmrotate.engine.settings import FastSettings
+from gmiou_mmrotate.fast.settings import FastSettings
 
 OURS = """
 _base_ = __import__("gmiou_mmrotate").config_path("gmiou_retinanet_dcl_demo")

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.geometry.polygons import bounds
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES, Labels, format_labels
-from gmiou_mmrotate.dota.polygons import bounds
 from gmiou_mmrotate.dota.tiles import tile_name, windows
 from gmiou_mmrotate.files import write_atomically
 

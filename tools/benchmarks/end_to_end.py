@@ -16,8 +16,8 @@ import cv2
 import numpy as np
 import torch
 
-from gmiou_mmrotate.dota.drawn import draw_scene
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES, Labels, format_labels
+from gmiou_mmrotate.dota.synthetic import draw_scene
 from gmiou_mmrotate.functional.boxes import corners
 from tools.benchmarks import mmcv_ops
 from tools.benchmarks.timing import Row

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from gmiou_mmrotate import functional
-from gmiou_mmrotate.models.losses import GMIoULoss, KFIoULoss
+from gmiou_mmrotate.models.losses.boxes import GMIoULoss, KFIoULoss
+from tests.boxes import random_boxes
 from tools.benchmarks import mmcv_ops
-from tools.benchmarks.boxes import random_boxes
 from tools.benchmarks.timing import Row, median_ms, peak_mib
 
 # Pairs: the target ratios, eager and compiled.

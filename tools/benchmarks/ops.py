@@ -10,8 +10,8 @@ import torchvision
 from torch import Tensor
 
 from gmiou_mmrotate import ops
+from tests.boxes import random_boxes, retina_anchors
 from tools.benchmarks import mmcv_ops
-from tools.benchmarks.boxes import random_boxes, retina_anchors
 from tools.benchmarks.timing import Row, median_ms, peak_mib
 
 Work = Callable[[], Any]

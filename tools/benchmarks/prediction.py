@@ -22,9 +22,9 @@ import torch
 from mmengine.config import Config
 
 import gmiou_mmrotate
+from gmiou_mmrotate.checkpoints.format import Description, plain, write_checkpoint
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
-from gmiou_mmrotate.engine.checkpoint import Description, plain, write_checkpoint
-from gmiou_mmrotate.engine.configuration import load_config
+from gmiou_mmrotate.engine.config import load_config
 from tools.benchmarks import mmcv_ops, training
 from tools.benchmarks.timing import Row, median_ms
 

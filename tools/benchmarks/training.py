@@ -18,7 +18,7 @@ from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from gmiou_mmrotate.engine.configuration import load_config
+from gmiou_mmrotate.engine.config import load_config
 from tools.benchmarks import mmcv_ops
 from tools.benchmarks.timing import Row, median_ms
 
@@ -83,9 +83,9 @@ class FastStepper:
     """Our step, on a new model."""
 
     def __init__(self, device: str, **settings: Any) -> None:
-        from gmiou_mmrotate.engine.optimizer import FusedOptimWrapper
-        from gmiou_mmrotate.engine.settings import FastSettings
-        from gmiou_mmrotate.engine.step import FastModel, TrainStep
+        from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
+        from gmiou_mmrotate.fast.settings import FastSettings
+        from gmiou_mmrotate.fast.step import FastModel, TrainStep
 
         cfg = load_config(OURS)
         cfg.optim_wrapper.optimizer.lr = 1e-6
@@ -95,7 +95,7 @@ class FastStepper:
         self.step = TrainStep(self.network, self.wrapper)
 
     def __call__(self, items: list[dict]) -> Callable[[], object]:
-        from gmiou_mmrotate.engine.batches import collate
+        from gmiou_mmrotate.fast.batches import collate
 
         batch = collate(items, self.network.padding)
         batch = batch.pin_memory() if self.network.device.type == "cuda" else batch
@@ -103,7 +103,7 @@ class FastStepper:
 
     def floor(self, items: list[dict]) -> Callable[[], object]:
         """The same network and update, with no copy, no assignment and a trivial loss."""
-        from gmiou_mmrotate.engine.graphs import Graphed
+        from gmiou_mmrotate.fast.graphs import Graphed
 
         images = torch.stack([item["inputs"] for item in items]).to(self.network.device)
         settings = self.network.settings
@@ -221,8 +221,8 @@ def detecting_pair(device: str) -> tuple[Any, Any]:
 
 
 def inference_rows(device: str) -> Iterator[Row]:
-    from gmiou_mmrotate.engine.settings import FastSettings
-    from gmiou_mmrotate.engine.step import FastModel
+    from gmiou_mmrotate.fast.settings import FastSettings
+    from gmiou_mmrotate.fast.step import FastModel
 
     stock, ours = detecting_pair(device)
     fast = FastModel(ours, FastSettings())

@@ -23,10 +23,10 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from gmiou_mmrotate.dota.drawn import write_scenes
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS, open_folder
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.dota.labels import Labels, format_labels, read_labels
+from gmiou_mmrotate.dota.synthetic import write_scenes
 from gmiou_mmrotate.dota.tiles import Window
 from gmiou_mmrotate.files import write_atomically
 from tools.experiments import variants
@@ -118,15 +118,15 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
     import torch
 
     from gmiou_mmrotate import GMIoURunner
-    from gmiou_mmrotate.engine import configuration
+    from gmiou_mmrotate.engine import config
 
     changes, start = dict(changes), time.time()
-    cfg = configuration.load_config(changes.pop("config", SSDD_CONFIG))
+    cfg = config.load_config(changes.pop("config", SSDD_CONFIG))
     for stage, folder in folders.items():
-        configuration.set_data(cfg, stage, folder)
-    configuration.set_classes(cfg, None)
+        config.set_data(cfg, stage, folder)
+    config.set_classes(cfg, None)
     if size := changes.pop("size", None):
-        configuration.set_input_size(cfg, size)
+        config.set_input_size(cfg, size)
     if augment := changes.pop("augment", None):
         cfg.train_dataloader.dataset.pipeline.insert(-1, augment)
     # Area AP, since the 11-point rule cannot pass 0.91 while one object is missed.
@@ -135,7 +135,7 @@ def train(changes: Changes, folders: dict[str, Path], seed: int, curve: bool) ->
     cfg.default_hooks.checkpoint = None
     cfg.train_cfg.val_interval = 1 if curve else 10**6
     if "val" not in folders:
-        configuration.drop_stages(cfg, "val")
+        config.drop_stages(cfg, "val")
     cfg.merge_from_dict(changes)
     with tempfile.TemporaryDirectory() as cfg.work_dir:
         runner = GMIoURunner.from_cfg(cfg)

@@ -1,0 +1,1 @@
+"""What `gmiou check` reads and reports."""

@@ -1,0 +1,173 @@
+"""What `gmiou check` finds out about a data set, as plain data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmrotate.structures.bbox import qbox2rbox
+
+from gmiou_mmrotate.check.anchors import AnchorGrid
+from gmiou_mmrotate.check.folders import Survey, shared_images, shared_scenes, survey_folder
+from gmiou_mmrotate.datasets.folder import refuse_to_shrink
+from gmiou_mmrotate.dota.geometry.polygons import bounds
+from gmiou_mmrotate.dota.labels import classes_of
+from gmiou_mmrotate.dota.text import some_of
+from gmiou_mmrotate.engine import config
+from gmiou_mmrotate.errors import GmiouError
+
+FORMAT = 1
+PERCENTILES = (0, 5, 50, 95, 100)
+_USUAL_IOU = 0.5
+_WORRYING_SHARE = 0.25
+
+
+class Audit:
+    """Reads the folders as `gmiou train` would with `cfg`.
+
+    `report` has `faults`, which would stop the training, and `warnings`, which would not.
+    """
+
+    def __init__(self, train: Path, held_out: Path | None, cfg: Config) -> None:
+        self.faults: list[str] = []
+        self.warnings: list[str] = []
+        self._size = config.input_size(cfg)
+        if not (generator := (cfg.model.get("bbox_head") or {}).get("anchor_generator")):
+            raise GmiouError("the config's bbox_head has no anchor_generator: name another")
+        self._grid = AnchorGrid(generator, self._size)
+        assigner = (cfg.model.get("train_cfg") or {}).get("assigner") or {}
+        self._good_iou = assigner.get("pos_iou_thr", _USUAL_IOU)
+
+        self.train = survey_folder(train)
+        self.classes = classes_of(sample.labels for sample in self.train.samples)
+        surveys = {"train": self.train}
+        if held_out:
+            surveys["val"] = survey_folder(held_out, self.classes or None)
+        splits = {name: self._describe(survey) for name, survey in surveys.items()}
+        self._judge_training(splits["train"])
+        shared = self._judge_held_out(surveys["val"], splits["val"]) if held_out else {}
+        if not held_out:
+            self.warnings.append("there is no val/: training will give no score")
+        self.report = {
+            "format": FORMAT,
+            "input_size": self._size,
+            "good_iou": self._good_iou,
+            "classes": list(self.classes),
+            "splits": splits,
+            **shared,
+            "faults": self.faults,
+            "warnings": self.warnings,
+        }
+
+    def _describe(self, survey: Survey) -> dict[str, Any]:
+        self.faults += survey.faults
+        samples = survey.samples
+        degenerate = {s.path.name: s.labels.dropped for s in samples if s.labels.dropped}
+        outside = {
+            s.path.name: int(count)
+            for s in samples
+            if (count := _outside(s.labels.polygons, s.width, s.height))
+        }
+        notes = survey.folder.warnings()
+        for kind, counts in (("with no area", degenerate), ("outside their image", outside)):
+            if counts:
+                notes.append(f"{sum(counts.values()):,} box(es) {kind}, in {some_of([*counts])}")
+        self.warnings += [f"{survey.root}: {note}" for note in notes]
+
+        measures = self._measure(survey)
+        names = np.array([name.casefold() for s in samples for name in s.labels.names], str)
+        return {
+            "folder": str(survey.root),
+            "images": len(samples),
+            "empty_images": sum(not s.labels.names for s in samples),
+            "image_side": _spread(np.array([s.long_side for s in samples])),
+            "unpaired": [str(path) for path in survey.folder.unpaired],
+            "degenerate": degenerate,
+            "outside": outside,
+            **self._summary(measures),
+            "per_class": {
+                name: self._summary({k: v[names == name.casefold()] for k, v in measures.items()})
+                for name in self.classes
+            },
+        }
+
+    def _measure(self, survey: Survey) -> dict[str, np.ndarray]:
+        """A value for each object, with sizes as the network sees them."""
+        samples, size = survey.samples, self._size
+        scales = [size / sample.long_side for sample in samples]
+        if samples and not survey.tiled:
+            longest = max(samples, key=lambda sample: sample.long_side)
+            try:
+                refuse_to_shrink(longest.long_side, longest.path, size)
+            except GmiouError as error:
+                self.faults.append(str(error))
+                scales = [1.0] * len(samples)  # as they will be once split
+        scaled = (s.labels.polygons * scale for s, scale in zip(samples, scales, strict=True))
+        polygons = np.concatenate([np.zeros((0, 4, 2)), *scaled])
+        boxes = qbox2rbox(torch.from_numpy(polygons).float().reshape(-1, 8))
+        # Anchors repeat, so an object past the first tile stands for one inside it.
+        boxes[:, :2] = torch.where(boxes[:, :2] > size, boxes[:, :2] % size, boxes[:, :2])
+        short, long = np.sort(boxes[:, 2:4].numpy()).T
+        return {
+            "difficulty": np.concatenate([[], *(s.labels.difficulty for s in samples)]),
+            "long_side": long,
+            "short_side": short,
+            "aspect_ratio": long / np.maximum(short, 1e-3),
+            "upright": self._grid.best_iou(boxes, horizontal=True).numpy(),
+            "rotated": self._grid.best_iou(boxes, horizontal=False).numpy(),
+        }
+
+    def _summary(self, measures: dict[str, np.ndarray]) -> dict[str, Any]:
+        count = len(measures["difficulty"])
+        return {
+            "objects": count,
+            "difficult": int((measures["difficulty"] > 0).sum()),
+            **{key: _spread(measures[key]) for key in ("long_side", "short_side", "aspect_ratio")},
+            "poorly_matched": {
+                key: float((measures[key] < self._good_iou).mean()) if count else None
+                for key in ("upright", "rotated")
+            },
+        }
+
+    def _judge_training(self, split: dict[str, Any]) -> None:
+        if not split["objects"] and not self.train.faults:
+            self.faults.append(f"{self.train.root} has no labelled object to train on")
+        if (share := split["poorly_matched"]["upright"] or 0) > _WORRYING_SHARE:
+            self.warnings.append(
+                f"{share:.0%} of the training objects match no anchor well: try another --size, "
+                "or other scales and ratios in the anchor_generator"
+            )
+
+    def _judge_held_out(self, held_out: Survey, split: dict[str, Any]) -> dict[str, Any]:
+        root, folder = held_out.root, held_out.folder
+        if not folder.labels:
+            self.faults.append(f"{root} has no labels to validate on: pass --val-data DIR")
+        elif absent := [name for name, row in split["per_class"].items() if not row["objects"]]:
+            self.warnings.append(f"{root} has no object, and so no score, for {some_of(absent)}")
+        if folder.labels and not folder.scene_labels:
+            self.warnings.append(f"{root} lacks its scenes' labels: train with --labels DIR")
+        images = shared_images(self.train, held_out)
+        scenes = shared_scenes(self.train, held_out)
+        if images:
+            self.warnings.append(
+                f"{len(images):,} image(s) are in both train and val, which flatters the score, "
+                f"such as {images[0][0]} and {images[0][1]}"
+            )
+        if scenes:
+            self.warnings.append(
+                f"train and val both have tiles of {len(scenes):,} scene name(s): {some_of(scenes)}"
+            )
+        return {"shared_images": [list(map(str, pair)) for pair in images], "shared_scenes": scenes}
+
+
+def _outside(polygons: np.ndarray, width: int, height: int) -> int:
+    left, top, right, bottom = bounds(polygons).T
+    return ((right <= 0) | (bottom <= 0) | (left >= width) | (top >= height)).sum()
+
+
+def _spread(values: np.ndarray) -> Sequence[float] | None:
+    return (
+        np.percentile(values.astype(float), PERCENTILES).round(2).tolist() if len(values) else None
+    )

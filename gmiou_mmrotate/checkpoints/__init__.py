@@ -1,0 +1,1 @@
+"""The checkpoint format, and loading a model from it."""

@@ -1,0 +1,148 @@
+"""Building the model that a checkpoint describes, while running nothing that the file chooses.
+
+MMEngine imports and calls any `type` that its registries lack, and some registered types execute a
+config or download weights. So a description is checked before a registry sees it.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import mmdet.models  # noqa: F401  (fills the registries)
+import mmrotate.models  # noqa: F401
+import torch
+from mmengine import registry as mmengine_registry
+from mmengine.config import ConfigDict
+from mmengine.registry import DefaultScope
+from mmrotate.registry import MODELS
+
+from gmiou_mmrotate import registry
+from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint, require_same_weights
+from gmiou_mmrotate.dota.detections import Detections, format_detections
+from gmiou_mmrotate.dota.tiles import MAX_WINDOW, MIN_WINDOW
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.models.head import GMIoURetinaHead
+
+_SCOPES = ("mmrotate", "mmdet")
+_STACK = re.compile(r"(torch|mm[a-z0-9]+)\.")
+# The modules of the stack whose classes only build layers.
+_PARTS = re.compile(
+    r"torch\.nn\.|mmcv\.(cnn\.bricks|ops)\.|mmengine\.utils\.dl_utils\.parrots_wrapper"
+    r"|mmdet\.models\.detectors\.(retinanet|single_stage)$"
+    r"|mm[a-z0-9]+\.models\.(backbones|necks|layers|losses|data_preprocessors"
+    r"|task_modules\.(coders|prior_generators))\."
+)
+# The settings that the stack looks up in a registry. mmcv leaves two paddings to torch.
+_TYPE_KEYS = ("type", "conv_type", "padding_mode")
+_TORCH_PADDINGS = ("zeros", "circular")
+# Settings that fetch weights or serve training, and `test_cfg`, whose numbers are read apart.
+_UNUSED = re.compile(r"(init|train|test)_cfg|batch_augments|pretrained|.*checkpoint.*")
+
+
+def load_model(path: str | Path) -> tuple[Any, Description]:
+    """The detector in one of our checkpoints, on the CPU and in eval mode."""
+    checkpoint = read_checkpoint(path)
+    if "gmiou" not in checkpoint:
+        raise GmiouError(
+            f"{path} was not written by gmiou train, so it does not say what model it is: run "
+            "gmiou test CONFIG CHECKPOINT, or fine-tune it with gmiou train CONFIG --cfg-options "
+            "load_from=CHECKPOINT"
+        )
+    try:
+        description = _checked(Description.of(checkpoint))
+        model = _build(description)
+        require_same_weights(model, checkpoint["state_dict"], "its state_dict")
+        model.load_state_dict(checkpoint["state_dict"])
+    except GmiouError as error:
+        raise GmiouError(f"{path}: {error}") from None
+    except Exception as error:  # the stack's constructors raise every kind
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+        raise GmiouError(f"{path} describes no model that can be built ({cause})") from error
+    return model.eval(), description
+
+
+def _checked(description: Any) -> Description:
+    classes = description.classes
+    if not (isinstance(classes, list) and classes and all(isinstance(c, str) for c in classes)):
+        raise ValueError("classes is not a list of names")
+    format_detections(Detections.empty(classes))  # refuses names that no file can have
+    for name in ("input_size", "tile_size"):
+        size = getattr(description, name)
+        if not (isinstance(size, int) and MIN_WINDOW <= size <= MAX_WINDOW):
+            raise ValueError(f"{name} is not from {MIN_WINDOW} to {MAX_WINDOW}")
+    return description
+
+
+def _build(description: Description) -> Any:
+    cfg = ConfigDict(_vetted(description.model))
+    cfg.test_cfg = _thresholds(description.model["test_cfg"])
+    # The layers' random start is overwritten at once, so it should not move the caller's seed.
+    with DefaultScope.overwrite_default_scope("mmrotate"), torch.random.fork_rng(devices=[]):
+        model = MODELS.build(cfg)
+    if not isinstance(getattr(model, "bbox_head", None), GMIoURetinaHead):
+        raise GmiouError("its head is not GMIoURetinaHead: run gmiou test CONFIG CHECKPOINT")
+    if model.bbox_head.num_classes != len(description.classes):
+        raise ValueError("num_classes differs from the number of classes")
+    return model
+
+
+def _thresholds(test_cfg: dict) -> ConfigDict:
+    iou_threshold = float(test_cfg["nms"]["iou_threshold"])
+    if not 0 <= iou_threshold <= 1:
+        raise ValueError("test_cfg.nms.iou_threshold is not from 0 to 1")
+    return ConfigDict(
+        nms_pre=int(test_cfg["nms_pre"]),
+        min_bbox_size=float(test_cfg.get("min_bbox_size", 0)),
+        score_thr=float(test_cfg["score_thr"]),
+        nms=dict(iou_threshold=iou_threshold),
+        max_per_img=int(test_cfg["max_per_img"]),
+    )
+
+
+def _vetted(value: Any, key: str = "model") -> Any:
+    """A copy of a setting that is safe to build from."""
+    if _UNUSED.fullmatch(key):
+        return None
+    if key in _TYPE_KEYS and not (key == "padding_mode" and value in _TORCH_PADDINGS):
+        return _vetted_type(value)
+    if key == "_scope_" and value not in _SCOPES:
+        raise GmiouError(f"its model asks to import {value!r:.60}, which a checkpoint may not do")
+    if isinstance(value, dict):
+        return {name: _vetted(item, str(name)) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        # As a list of pairs, a setting could still become a dict.
+        if any(item in (*_TYPE_KEYS, "_scope_") for item in value):
+            raise ValueError(f"{key} holds a type outside a dict")
+        return type(value)(_vetted(item, key) for item in value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"{key} is a {type(value).__name__}, not plain data")
+
+
+def _vetted_type(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ValueError("a type is not a name")
+    if not (classes := list(_registered(name))):
+        raise GmiouError(
+            f"its model needs {name!r:.60}, which is not registered: if that is your own class, "
+            "import its module first, or pass --custom-imports MODULE"
+        )
+    modules = [getattr(cls, "__module__", "") for cls in classes]
+    ours = name in registry.NAMES
+    if not ours and any(_STACK.match(module) and not _PARTS.match(module) for module in modules):
+        raise GmiouError(
+            f"its model has a {name}, which is not built from a checkpoint: only RetinaNet with "
+            "GMIoURetinaHead is. For others, run gmiou test CONFIG CHECKPOINT"
+        )
+    return name
+
+
+def _registered(name: str) -> Iterator[Any]:
+    """All that `name` can stand for. Unlike `Registry.get`, this imports nothing."""
+    scope, _, bare = name.rpartition(".")
+    for root in (mmengine_registry.MODELS, mmengine_registry.TASK_UTILS):
+        scopes = {"mmengine": root, **root.children}
+        for each in [scope] if scope else ["mmengine", *_SCOPES]:
+            if each in scopes and bare in scopes[each].module_dict:
+                yield scopes[each].module_dict[bare]

@@ -1,0 +1,1 @@
+"""Polygons in NumPy: their areas and overlaps, and which of them match."""

@@ -1,0 +1,125 @@
+"""Which polygons overlap, found through a spatial index: the matcher and NMS."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import shapely
+
+from gmiou_mmrotate.dota.geometry.polygons import areas, bounds, intersections, iou_of_areas
+
+ROUNDING = 1e-10  # An IoU that equals a threshold, but for rounding, is not above it.
+
+# Given pairs of rows and their IoUs, marks the pairs that NMS is to leave alone.
+Spare = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+_QUERIES_AT_ONCE = 1024  # Bounds the pairs held in memory.
+
+
+class Shapes:
+    """Polygons in numbered groups, such as one class on one scene. Two groups never overlap."""
+
+    def __init__(self, polygons: np.ndarray, groups: np.ndarray) -> None:
+        self.polygons = polygons
+        self.groups = groups
+        self.areas = areas(polygons)
+        self.bounds = bounds(polygons)
+        # Each group has its own cell of a square grid, so that one index serves them all.
+        side = int(np.sqrt(groups.max(initial=0))) + 1
+        pitch = 2 * np.abs(self.bounds).max(initial=0) + 1
+        cells = np.stack(np.divmod(groups, side) * 2, axis=1) * pitch
+        self._boxes = shapely.box(*(self.bounds + cells).T)
+
+    def index(self, rows: np.ndarray) -> "Index":
+        return Index(self._boxes, rows)
+
+    @cached_property
+    def everything(self) -> "Index":
+        return self.index(np.arange(len(self.areas)))
+
+    def above(
+        self, a: np.ndarray, b: np.ndarray, threshold: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the pairs of rows (a[i], b[i]), those with an IoU above `threshold`, and that IoU."""
+        low = np.maximum(self.bounds[a, :2], self.bounds[b, :2])
+        extent = np.minimum(self.bounds[a, 2:], self.bounds[b, 2:]) - low
+        at_most = iou_of_areas(extent[:, 0] * extent[:, 1], self.areas[a], self.areas[b])
+        possible = at_most > threshold
+        a, b = a[possible], b[possible]
+        common = intersections(self.polygons[a], self.polygons[b])
+        ious = iou_of_areas(common, self.areas[a], self.areas[b])
+        found = ious > threshold + ROUNDING
+        return a[found], b[found], ious[found]
+
+
+class Index:
+    """Some rows of `Shapes`, arranged for searching."""
+
+    def __init__(self, boxes: np.ndarray, rows: np.ndarray) -> None:
+        self._boxes = boxes
+        self._rows = rows
+        self._tree = shapely.STRtree(boxes[rows])
+
+    def near(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pairs (one of `rows`, an indexed row) whose bounds meet, in batches that split no row."""
+        for start in range(0, len(rows), _QUERIES_AT_ONCE):
+            batch = rows[start : start + _QUERIES_AT_ONCE]
+            asked, found = self._tree.query(self._boxes[batch])
+            yield batch[asked], self._rows[found]
+
+
+def best_of_each(keys: np.ndarray, merit: np.ndarray, tie_break: np.ndarray) -> np.ndarray:
+    """For each key, the position of its highest merit; among equals, of the least `tie_break`."""
+    order = np.lexsort((tie_break, -merit, keys))
+    return order[np.unique(keys[order], return_index=True)[1]]
+
+
+def match(
+    polygons: np.ndarray,
+    groups: np.ndarray,
+    objects: np.ndarray,
+    object_groups: np.ndarray,
+    threshold: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The object of its group that each polygon overlaps most, and their IoU.
+
+    They are -1 and 0 where no IoU is above `threshold`.
+    """
+    shapes = Shapes(np.concatenate([objects, polygons]), np.concatenate([object_groups, groups]))
+    first = len(objects)
+    matches, best_ious = np.full(len(polygons), -1), np.zeros(len(polygons))
+    for pairs in shapes.index(np.arange(first)).near(first + np.arange(len(polygons))):
+        rows, found, ious = shapes.above(*pairs, threshold)
+        best = best_of_each(rows, ious, found)
+        matches[rows[best] - first], best_ious[rows[best] - first] = found[best], ious[best]
+    return matches, best_ious
+
+
+def suppress(
+    shapes: Shapes, ranking: np.ndarray, threshold: float, spare: Spare | None = None
+) -> np.ndarray:
+    """Greedy NMS of the rows in `ranking`, best first. Returns those kept, in that order."""
+
+    def clashes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, b, ious = shapes.above(a, b, threshold)
+        clash = ~spare(a, b, ious) if spare else slice(None)
+        return a[clash], b[clash]
+
+    rank = np.full(len(shapes.areas), -1)
+    rank[ranking] = np.arange(len(ranking))
+    alive = rank >= 0
+    # A batch is settled within itself, and only its survivors meet the rest. So a pile of
+    # detections on one object costs its size, not its size squared.
+    for start in range(0, len(ranking), _QUERIES_AT_ONCE):
+        end = start + _QUERIES_AT_ONCE
+        batch = ranking[start:end][alive[ranking[start:end]]]
+        for a, b in shapes.index(batch).near(batch):
+            ordered = rank[a] < rank[b]
+            better, worse = clashes(a[ordered], b[ordered])
+            for row, other in zip(better.tolist(), worse.tolist(), strict=True):
+                if alive[row]:
+                    alive[other] = False
+        for a, b in shapes.everything.near(batch[alive[batch]]):
+            waiting = alive[b] & (rank[b] >= end)
+            alive[clashes(a[waiting], b[waiting])[1]] = False
+    return ranking[alive[ranking]]

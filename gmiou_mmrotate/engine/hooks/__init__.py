@@ -1,0 +1,1 @@
+"""The hooks that `GMIoURunner` adds to a run."""

@@ -1,0 +1,1 @@
+"""DOTA's score as an MMEngine metric."""

@@ -1,0 +1,1 @@
+"""The tuned training step and inference, and the checks that they pass first."""

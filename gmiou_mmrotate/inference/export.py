@@ -1,0 +1,137 @@
+"""A checkpoint as ONNX, from pixels to decoded boxes and scores."""
+
+import json
+import logging
+import tempfile
+import warnings
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from gmiou_mmrotate.checkpoints.format import Description
+from gmiou_mmrotate.checkpoints.loading import load_model
+from gmiou_mmrotate.dota.tiles import PADDING
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.fast.network import Network
+from gmiou_mmrotate.fast.settings import FastSettings
+from gmiou_mmrotate.files import write_atomically
+
+FORMAT = 1
+OPSET = 18
+_NAMES = ("images", "boxes", "scores")
+
+
+class _EveryAnchor(nn.Module):
+    """Normalisation, the network and decoding: all that has a fixed shape."""
+
+    anchors: Tensor
+
+    def __init__(self, model: Any, size: int) -> None:
+        super().__init__()
+        self.model = model
+        self.network = Network(model, FastSettings())
+        self.size = size + -size % self.network.padding.divisor
+        head = model.bbox_head
+        sizes = head.map_sizes(self.size, self.size)
+        self.register_buffer("anchors", head.anchors(sizes, torch.device("cpu")))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self.network(images.float().permute(0, 3, 1, 2))
+        boxes = self.model.bbox_head.decode(self.anchors, rows.offsets, rows.angle_logits)
+        return boxes, rows.class_logits.sigmoid()
+
+
+def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
+    """Write one ONNX file, once onnxruntime has reproduced the model with it.
+
+    Returns a line on each of its inputs and outputs, as the file also has them.
+    """
+    out = Path(out)
+    if out.exists() and out.samefile(checkpoint):
+        raise GmiouError(f"{out} is the checkpoint itself: give --out another name")
+    model, description = load_model(checkpoint)
+    module = _EveryAnchor(model, description.input_size).eval()
+    shape = (2, module.size, module.size, 3)
+    images = torch.randint(
+        256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    exported = _trace(module, images)
+    signature = _annotate(exported, module, description)
+    content = exported.SerializeToString()
+    _require_same_results(content, module, images[:1])
+    write_atomically(out, content)
+    return signature
+
+
+def _trace(module: _EveryAnchor, images: Tensor) -> onnx.ModelProto:
+    # The exporter reports each of its stages, in three ways.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(),
+        redirect_stdout(StringIO()),
+        torch.no_grad(),
+    ):
+        warnings.simplefilter("ignore")
+        path = str(Path(folder) / "model.onnx")
+        try:
+            torch.onnx.export(
+                module,
+                (images,),
+                path,
+                input_names=_NAMES[:1],
+                output_names=_NAMES[1:],
+                dynamic_axes={name: {0: "batch"} for name in _NAMES},
+                opset_version=OPSET,
+            )
+        except RuntimeError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise GmiouError(f"a layer of this model has no ONNX form: {cause}") from error
+        exported = onnx.load(path)
+    for node in exported.graph.node:
+        if node.domain not in ("", "ai.onnx"):
+            raise GmiouError(f"this model needs {node.op_type}, which is no standard ONNX operator")
+        # These hold stack traces, with the paths of this installation.
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
+    return exported
+
+
+def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Description) -> dict:
+    size, count, test_cfg = module.size, len(module.anchors), module.model.bbox_head.test_cfg
+    signature = {
+        "images": f"uint8 (batch, {size}, {size}, 3), BGR, not normalised",
+        "boxes": f"float32 (batch, {count}, 5): cx, cy, w, h in px, then radians clockwise",
+        "scores": f"float32 (batch, {count}, {len(trained.classes)}), before any threshold or NMS",
+    }
+    for value in (*exported.graph.input, *exported.graph.output):
+        value.doc_string = signature[value.name]
+    properties = {
+        "format": FORMAT,
+        "classes": trained.classes,
+        "input_size": trained.input_size,
+        "tile_size": trained.tile_size,
+        "tiled": trained.tiled,
+        "padding": PADDING,
+        "score_threshold": test_cfg["score_thr"],
+        "nms_iou": test_cfg["nms"]["iou_threshold"],
+    }
+    onnx.helper.set_model_props(exported, {key: json.dumps(v) for key, v in properties.items()})
+    return signature
+
+
+def _require_same_results(content: bytes, module: _EveryAnchor, images: Tensor) -> None:
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    boxes, scores = map(torch.from_numpy, session.run(None, {"images": images.numpy()}))
+    with torch.no_grad():
+        true_boxes, true_scores = module(images)
+    # Rounding may flip a bit of an angle's code at a few anchors.
+    close = torch.isclose(boxes, true_boxes, rtol=1e-3, atol=1e-2).all(-1)
+    if close.float().mean() < 0.99 or not torch.allclose(scores, true_scores, atol=1e-3):
+        raise GmiouError("onnxruntime does not reproduce this model, so no file was written")

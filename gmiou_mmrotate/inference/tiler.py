@@ -1,0 +1,159 @@
+"""From images of any size to a stream of network inputs, cut and scaled as in training."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from gmiou_mmrotate.checkpoints.format import Description
+from gmiou_mmrotate.datasets.transforms import fit_square
+from gmiou_mmrotate.dota.bands import Bands
+from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.dota.images.scene import Scene
+from gmiou_mmrotate.dota.tiles import Window, tile_name, window_shapes, windows
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.parallel import map_ahead
+
+Source = str | Path | np.ndarray
+
+GAP = 150
+PREVIEW_SIDE = 4096
+# Tiles are named after this and not after their file, whose own name may look like a tile's.
+_SCENE = "scene"
+_MOST_PIXELS_DECODED_AHEAD = 6000**2
+
+
+@dataclass
+class Prediction:
+    """What became of one image. If it could not be read, `error` says why.
+
+    Args:
+        name: The file's stem, or "image" for an array.
+        preview: The image as the network saw its colours, at most `PREVIEW_SIDE` px long.
+        conversion: The choice of bands and the scaling, unless the pixels were taken as stored.
+    """
+
+    name: str
+    detections: Detections
+    width: int = 0
+    height: int = 0
+    tiles: int = 0
+    preview: np.ndarray | None = None
+    conversion: str | None = None
+    error: GmiouError | None = None
+
+
+class Tile(NamedTuple):
+    """`pixels` is uint8 BGR at the network's input size, to which it was scaled by `scale`."""
+
+    of: Prediction
+    name: str
+    pixels: np.ndarray
+    scale: float
+
+
+class _HeldScene(Scene):
+    """A scene in memory."""
+
+    def __init__(self, pixels: np.ndarray, conversion: str | None = None) -> None:
+        self.height, self.width = pixels.shape[:2]
+        self._pixels, self._conversion = pixels, conversion
+
+    @property
+    def conversion(self) -> str | None:
+        return self._conversion
+
+    def memory(self, size: int) -> int:
+        return self._pixels.nbytes
+
+    def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        pixels = self._pixels[y : y + height, x : x + width]
+        return pixels[..., :3] if pixels.shape[2] > 1 else pixels.repeat(3, axis=2)
+
+
+def _from_array(image: np.ndarray) -> Scene:
+    pixels = image[..., None] if image.ndim == 2 else image
+    if image.dtype != np.uint8 or not image.size or pixels.shape[2:] not in ((1,), (3,), (4,)):
+        raise ValueError(
+            "an array must be uint8 grey (H, W), BGR (H, W, 3) or BGRA (H, W, 4), "
+            f"not {image.dtype} {image.shape}"
+        )
+    return _HeldScene(pixels)
+
+
+class Tiler:
+    """Cuts images by the rule of `gmiou split`, for the model of `description`."""
+
+    def __init__(
+        self, description: Description, gap: int | None, rates: Sequence[float], bands: Bands
+    ) -> None:
+        self._description, self._rates, self._bands = description, tuple(rates), bands
+        self.gap = min(GAP, description.tile_size // 2) if gap is None else gap
+        window_shapes(description.tile_size, self.gap, self._rates)
+
+    def stream(
+        self, sources: Iterable[Source], previews: bool, threads: int
+    ) -> Generator[Tile | Prediction, None, None]:
+        """Each image's tiles, and then its `Prediction`, which still lacks the detections."""
+        for source, opening in map_ahead(self._prepare, enumerate(sources), threads):
+            name = "image" if isinstance(source, np.ndarray) else Path(source).stem
+            prediction = Prediction(name, Detections.empty(self._description.classes))
+            try:
+                with opening as scene:
+                    yield from self._tiles(scene, prediction, previews)
+            except GmiouError as error:
+                prediction.error = error
+            except OSError as error:
+                prediction.error = GmiouError(f"{source}: {error.strerror}")
+            yield prediction
+
+    def _prepare(self, item: tuple[int, Source]) -> tuple[Source, AbstractContextManager[Scene]]:
+        """Decode an image now, unless it is large or faulty: those are opened in their turn.
+
+        So is the first, since the network can start on its top rows before the rest is read.
+        """
+        index, source = item
+        if isinstance(source, np.ndarray):
+            return source, nullcontext(_from_array(source))
+        with suppress(GmiouError, OSError), open_scene(source, self._bands) as scene:
+            if index and scene.width * scene.height <= _MOST_PIXELS_DECODED_AHEAD:
+                pixels = scene.region(0, 0, scene.width, scene.height)
+                return source, nullcontext(_HeldScene(pixels, scene.conversion))
+        return source, open_scene(source, self._bands)
+
+    def _tiles(self, scene: Scene, prediction: Prediction, previews: bool) -> Iterator[Tile]:
+        trained, width, height = self._description, scene.width, scene.height
+        whole = (
+            not trained.tiled and self._rates == (1,) and max(width, height) <= trained.tile_size
+        )
+        if whole:
+            cuts = [Window(0, 0, max(width, height))]
+        else:
+            cuts = windows(width, height, trained.tile_size, self.gap, self._rates)
+        prediction.width, prediction.height, prediction.tiles = width, height, len(cuts)
+        prediction.conversion = scene.conversion
+        shrink = min(PREVIEW_SIDE / max(width, height), 1)
+        if previews:
+            shape = [max(round(side * shrink), 1) for side in (height, width)]
+            prediction.preview = np.zeros((*shape, 3), np.uint8)
+        for window in cuts:
+            pixels = scene.read(window, None) if whole else scene.read(window)
+            if prediction.preview is not None:
+                inside = pixels[: height - window.y, : width - window.x]
+                _paste(inside, window, shrink, prediction.preview)
+            name = _SCENE if whole else tile_name(_SCENE, window)
+            yield Tile(prediction, name, *fit_square(pixels, trained.input_size))
+
+
+def _paste(pixels: np.ndarray, window: Window, shrink: float, preview: np.ndarray) -> None:
+    """The preview is made of the tiles, so that a large scene is read only once."""
+    top, left = round(window.y * shrink), round(window.x * shrink)
+    bottom = round((window.y + pixels.shape[0]) * shrink)
+    right = round((window.x + pixels.shape[1]) * shrink)
+    if (area := preview[top:bottom, left:right]).size:
+        area[:] = cv2.resize(pixels, area.shape[1::-1], interpolation=cv2.INTER_AREA)

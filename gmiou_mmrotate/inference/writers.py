@@ -1,0 +1,145 @@
+"""The folder that `gmiou predict` writes."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gmiou_mmrotate.dota.detections import Detections, format_detections
+from gmiou_mmrotate.dota.folders import IMAGES
+from gmiou_mmrotate.dota.geo import read_georeference, to_geojson
+from gmiou_mmrotate.dota.images import is_image
+from gmiou_mmrotate.dota.text import check_file_name
+from gmiou_mmrotate.dota.visualize import draw_polygons, write_jpeg
+from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import atomic_path
+from gmiou_mmrotate.inference.tiler import Prediction
+
+FORMAT = 1
+_SUFFIXES = {"json": ".json", "geojson": ".geojson", "pictures": ".jpg"}
+_ROWS_AT_ONCE = 4096
+
+Records = Callable[[Detections], list[dict[str, Any]]]
+
+
+def name_images(sources: Iterable[Path]) -> dict[str, Path]:
+    """Files, and the images in folders, by stem. One that is taken gets `_2`, `_3` and so on."""
+    paths: dict[Path, Path] = {}
+    for source in sources:
+        for path in _images_of(source):
+            paths.setdefault(path.parent.resolve() / path.name, path)
+    # Without letter case, as some file systems have none.
+    stems = {path.stem.casefold() for path in paths.values()}
+    counts: dict[str, int] = {}
+    named = {}
+    for path in paths.values():
+        name, stem = path.stem, path.stem.casefold()
+        counts[stem] = counts.get(stem, 0) + 1
+        if counts[stem] > 1:
+            while f"{stem}_{counts[stem]}" in stems:
+                counts[stem] += 1
+            name += f"_{counts[stem]}"
+        named[name] = path
+    return named
+
+
+def _images_of(source: Path) -> list[Path]:
+    if not source.is_dir():
+        if not source.exists():
+            raise GmiouError(f"{source}: no such image or folder")
+        return [source]
+    for folder in (source, source / IMAGES):
+        if folder.is_dir() and (images := sorted(filter(is_image, folder.iterdir()))):
+            return images
+    raise GmiouError(f"{source} has no images: name the folder that holds them")
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """`Task1_<class>.txt` at `root`, and a file an image in `json/`, `geojson/` and `pictures/`."""
+
+    root: Path
+    draw_score: float
+
+    def path(self, kind: str, name: str) -> Path:
+        return self.root / kind / (name + _SUFFIXES[kind])
+
+    def prepare(self, names: Iterable[str], inputs: Sequence[Path]) -> None:
+        """Fail before the work if the folder cannot be written, or an input would be lost."""
+        outputs = [self.path(kind, name) for name in names for kind in _SUFFIXES]
+        existing = {_identity(path) for path in (*outputs, *self.root.glob("[Tt]ask1_*"))} - {None}
+        for path in inputs:
+            if _identity(path) in existing:
+                raise GmiouError(f"{path} would be overwritten: give --out another folder")
+        with atomic_path(probe := self.root / "json" / ".probe") as aside:
+            aside.touch()
+        probe.unlink()
+
+    def write(self, prediction: Prediction, source: Path) -> None:
+        """One image's JSON and picture."""
+        name, found = prediction.name, prediction.detections
+        check_file_name(name, "image name")
+        format_detections(found)  # refuses a name that DOTA's text cannot hold
+        heading = {
+            "format": FORMAT,
+            "image": name,
+            "source": str(source),
+            "width": prediction.width,
+            "height": prediction.height,
+            "conversion": prediction.conversion,
+            "classes": found.classes,
+        }
+        _write_json(self.path("json", name), heading, "detections", found, _records)
+        if (preview := prediction.preview) is not None:
+            shown = found.select(found.scores >= self.draw_score)
+            shrink = np.divide(preview.shape[1::-1], (prediction.width, prediction.height))
+            picture = draw_polygons(
+                preview, shown.polygons * shrink, shown.class_ids, shown.classes
+            )
+            write_jpeg(self.path("pictures", name), picture)
+
+    def write_geojson(self, prediction: Prediction, source: Path) -> None:
+        """Does nothing unless the image is georeferenced."""
+        try:
+            georeference = read_georeference(source)
+        except ModuleNotFoundError as error:
+            raise GmiouError(
+                f'{source}: its GeoJSON needs rasterio: run pip install ".[geo]" in the checkout'
+            ) from error
+        if georeference:
+            _write_json(
+                self.path("geojson", prediction.name),
+                {"type": "FeatureCollection"},
+                "features",
+                prediction.detections,
+                lambda part: to_geojson(part, georeference)["features"],
+            )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_dev, stat.st_ino
+
+
+def _records(found: Detections) -> list[dict[str, Any]]:
+    columns = found.class_ids.tolist(), found.scores.tolist(), found.polygons.round(3).tolist()
+    return [
+        {"class": found.classes[class_id], "score": score, "polygon": polygon}
+        for class_id, score, polygon in zip(*columns, strict=True)
+    ]
+
+
+def _write_json(path: Path, heading: dict, key: str, found: Detections, records: Records) -> None:
+    """In pieces: as Python objects, a large scene's detections would outweigh all else."""
+    with atomic_path(path) as aside, aside.open("w") as file:
+        file.write(f'{json.dumps(heading)[:-1]}, "{key}": [')
+        for start in range(0, len(found), _ROWS_AT_ONCE):
+            rows = records(found.select(slice(start, start + _ROWS_AT_ONCE)))
+            file.write("," * bool(start) + "\n" + ",\n".join(map(json.dumps, rows)))
+        file.write("\n]}\n")

@@ -1,0 +1,1 @@
+"""Losses as mmdet's heads call them. They need torch alone."""

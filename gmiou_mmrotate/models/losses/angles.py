@@ -1,0 +1,100 @@
+"""Focal losses on the codes of `angle_coders`. They need torch alone."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from gmiou_mmrotate.functional.pairs import at_least, widen
+from gmiou_mmrotate.models.losses.reduction import (
+    AvgFactor,
+    WeightedLoss,
+    blank_unweighted,
+    row_weights,
+)
+
+# Up to this aspect ratio a target counts as square.
+_SQUARE_ASPECT = 1.5
+
+
+class _AngleCodeLoss(WeightedLoss):
+    """Cross-entropy times |label − probability|^gamma: on labels of 0 and 1, the focal loss.
+
+    Args:
+        adarsw: Weight each row by |sin(angle error)|, with the error doubled for square targets.
+        square_focus: Weight each row by min(1, 1.5 / aspect ratio) to this power, so that long
+            targets, whose angle the box loss already learns, count for less. 0 turns it off.
+    """
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        adarsw: bool = False,
+        square_focus: float = 0.0,
+        reduction: str = "mean",
+        loss_weight: float = 0.5,
+    ) -> None:
+        super().__init__(reduction, loss_weight)
+        if gamma < 0 or square_focus < 0:
+            raise ValueError(
+                f"gamma and square_focus must not be negative: {gamma}, {square_focus}"
+            )
+        self.gamma = gamma
+        self.adarsw = adarsw
+        self.square_focus = square_focus
+
+    def _over_code(self, losses: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(
+        self,
+        pred: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        avg_factor: AvgFactor = None,
+        reduction_override: str | None = None,
+        pred_angles: Tensor | None = None,
+        target_boxes: Tensor | None = None,
+    ) -> Tensor:
+        """The loss of `(N, n)` logits against their codes. A row of weight 0 adds exactly 0.
+
+        Args:
+            pred_angles: `(N,)`, the decoded logits. `adarsw` needs them.
+            target_boxes: `(N, 5)` in long-edge form. `adarsw` and `square_focus` need them.
+        """
+        weight = row_weights(weight, pred)
+        logits = widen(pred)
+        logits, labels = blank_unweighted(weight, logits, target.to(logits.dtype))
+        # The floor keeps the slope finite at 0 when gamma is below 1.
+        focus = at_least((labels - logits.sigmoid()).abs(), 1e-12).pow(self.gamma)
+        losses = focus * binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        if self.adarsw or self.square_focus:
+            emphasis = self._emphasis(pred_angles, target_boxes).detach()
+            weight = emphasis if weight is None else torch.where(weight != 0, weight * emphasis, 0)
+        return self._reduce(self._over_code(losses), weight, avg_factor, reduction_override)
+
+    def _emphasis(self, pred_angles: Tensor | None, target_boxes: Tensor | None) -> Tensor:
+        if target_boxes is None:
+            raise ValueError("adarsw and square_focus need target_boxes")
+        _, _, w, h, angle = widen(target_boxes).unbind(-1)
+        long = w > _SQUARE_ASPECT * h
+        emphasis = torch.where(long, _SQUARE_ASPECT * h / w, 1).pow(self.square_focus)
+        if not self.adarsw:
+            return emphasis
+        if pred_angles is None:
+            raise ValueError("adarsw needs pred_angles")
+        error = angle - pred_angles
+        return emphasis * torch.where(long, error, 2 * error).sin().abs()
+
+
+class DCLLoss(_AngleCodeLoss):
+    """The focal loss on `DCLCoder`'s bits, summed over them."""
+
+    def _over_code(self, losses: Tensor) -> Tensor:
+        return losses.sum(-1)
+
+
+class CSLLoss(_AngleCodeLoss):
+    """The focal loss on `CSLAngleCoder`'s bins, scaled as if they were DCL's 8 bits."""
+
+    def _over_code(self, losses: Tensor) -> Tensor:
+        return 8 * losses.mean(-1)
