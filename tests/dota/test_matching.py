@@ -29,7 +29,7 @@ def test_nms_equals_the_plain_loop(small_batches, threshold):
     for row in ranking:
         if not (ious[row, expected] > threshold).any():
             expected.append(row)
-    kept = matching.suppress(matching.Shapes(quads, groups), ranking, threshold)
+    kept = matching.polygon_nms(matching.Shapes(quads, groups), ranking, threshold)
     assert kept.tolist() == expected
 
 
@@ -47,7 +47,7 @@ def test_a_pile_of_detections_takes_no_quadratic_memory(small_batches):
     pile = np.repeat(random_quads(np.random.default_rng(0), 1, 1), 20_000, axis=0)
     shapes = matching.Shapes(pile, np.zeros(len(pile), dtype=int))
     tracemalloc.start()
-    kept = matching.suppress(shapes, np.arange(len(pile)), 0.1)
+    kept = matching.polygon_nms(shapes, np.arange(len(pile)), 0.1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert kept.tolist() == [0]

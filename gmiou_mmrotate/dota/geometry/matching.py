@@ -95,7 +95,7 @@ def match(
     return matches, best_ious
 
 
-def suppress(
+def polygon_nms(
     shapes: Shapes, ranking: np.ndarray, threshold: float, spare: Spare | None = None
 ) -> np.ndarray:
     """Greedy NMS of the rows in `ranking`, best first. Returns those kept, in that order."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gmiou_mmrotate.dota.geometry.matching import match
-from gmiou_mmrotate.dota.scoring import Comparison, judge
+from gmiou_mmrotate.dota.scoring.protocol import Comparison, judge
 from gmiou_mmrotate.dota.scoring.results import IOU_THRESHOLDS
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gmiou_mmrotate.tables import table_lines
+
 IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 FORMAT_VERSION = 1
 
@@ -90,9 +92,5 @@ class Scores:
         for name, values in result["per_class"].items():
             rows.append([name, *(_cell(column, values[column]) for column in _COLUMNS)])
         rows.append(["mean", *(_cell(c, result[c]) if c in _AP_KEYS else "" for c in _COLUMNS)])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = [
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-            for name, *cells in rows
-        ]
-        return "\n".join([f"{self.protocol}; {self.scenes} scene(s)", *lines, *self.notes])
+        heading = f"{self.protocol}; {self.scenes} scene(s)"
+        return "\n".join([heading, *table_lines(rows), *self.notes])
