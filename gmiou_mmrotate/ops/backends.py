@@ -1,29 +1,13 @@
-"""Chooses a device's kernels, and hands the shared formulas to their compiler."""
+"""Chooses a device's kernels."""
 
-import inspect
 import warnings
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from types import FunctionType, ModuleType
-from typing import Any
+from types import ModuleType
 
 import torch
 
-from gmiou_mmrotate.functional import intersection
-from gmiou_mmrotate.ops import pairs
-
-FORMULA_MODULES = (intersection, pairs)
 OLDEST_TRITON = (3, 6)
-
-
-def compile_formulas(jit: Callable[..., Any], **names: Any) -> dict[str, Any]:
-    """The formulas by name, each wrapped in `jit` and seeing `names` as its globals."""
-    scope = {"__name__": pairs.__name__, **names}
-    for module in FORMULA_MODULES:
-        for name, formula in inspect.getmembers(module, inspect.isfunction):
-            scope[name] = jit(FunctionType(formula.__code__, scope, name))
-    return scope
 
 
 def has_triton() -> bool:
@@ -46,3 +30,9 @@ def kernels_for(device: torch.device) -> ModuleType:
             stacklevel=3,
         )
     return import_module("gmiou_mmrotate.ops.cpu")
+
+
+def describe_kernels(device: torch.device | str) -> str:
+    """Which kernels serve `device`, as a phrase for a log."""
+    on_gpu = kernels_for(torch.device(device)).__name__.endswith("cuda")
+    return "Triton on CUDA" if on_gpu else "Numba on the CPU"

@@ -40,7 +40,7 @@ def test_a_changed_formula_is_not_served_from_numbas_cache(tmp_path):
     code = "import torch; from gmiou_mmrotate import ops; b = torch.ones(1, 5)\n"
     code += "print(ops.box_iou(b, b, aligned=True).item())"
     assert float(python("-c", code, cwd=tmp_path)) == 1
-    formulas = copy / "ops" / "pairs.py"
+    formulas = copy / "ops" / "formulas.py"
     formulas.write_text(formulas.read_text().replace("(ratio, 1.0)", "(ratio, 0.25)"))
     assert float(python("-c", code, cwd=tmp_path)) == 0.25
 

@@ -8,13 +8,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gmiou_mmrotate.ops.cpu.common import RUN, array, box_at, kernel, neighbours, overlap, tabulate
+from gmiou_mmrotate.ops.cpu.common import (
+    BUNCH,
+    array,
+    box_at,
+    kernel,
+    neighbours,
+    overlap,
+    tabulate,
+)
 
 
 def _by_position(boxes: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
     """An order that keeps the sorted `groups` in place and makes each run of boxes compact."""
     by_x = np.lexsort((boxes[:, 0], groups))
-    strips = np.arange(len(boxes)) // (RUN * (1 + math.isqrt(len(boxes) // RUN)))
+    strips = np.arange(len(boxes)) // (BUNCH * (1 + math.isqrt(len(boxes) // BUNCH)))
     return by_x[np.lexsort((boxes[by_x, 1], strips, groups))]
 
 

@@ -14,11 +14,11 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gmiou_mmrotate.ops import backends, layout
-from gmiou_mmrotate.ops.pairs import Box
+from gmiou_mmrotate.ops import compiling, layout
+from gmiou_mmrotate.ops.formulas import Box
 
-RUN = 64  # boxes under one bounding box
-STRETCH = 32 * RUN  # and under a larger one
+BUNCH = 64  # boxes under one bounding box
+STRETCH = 32 * BUNCH  # and under a larger one
 
 helper = register_jitable(error_model="numpy", forceinline=True)
 
@@ -32,10 +32,10 @@ vars(_xp).update(
     clamp=helper(lambda value, low, high: min(max(value, low), high)),
     where=helper(lambda condition, yes, no: yes if condition else no),
 )
-_formulas = backends.compile_formulas(helper, xp=_xp)
+_formulas = compiling.compile_formulas(helper, xp=_xp)
 describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
 
-_shared_files = [__file__, *map(inspect.getfile, (layout, *backends.FORMULA_MODULES))]
+_shared_files = [__file__, *map(inspect.getfile, (layout, *compiling.FORMULA_MODULES))]
 _SHARED_DIGEST = zlib.crc32(b"".join(Path(file).read_bytes() for file in _shared_files))
 
 
@@ -79,14 +79,14 @@ def _fill(boxes: NDArray[Any], table: NDArray[Any], extents: NDArray[Any]) -> No
         box = describe(boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4])
         for field in range(8):
             table[field, i] = box[field]
-        _extend(extents[0, i // RUN], box)
+        _extend(extents[0, i // BUNCH], box)
         _extend(extents[1, i // STRETCH], box)
 
 
 def tabulate(boxes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The boxes described, (8, N) in float64, and the extents of each run and of each stretch."""
     table = np.empty((8, len(boxes)))
-    extents = np.full((2, -(-len(boxes) // RUN), 4), (np.inf, np.inf, -np.inf, -np.inf))
+    extents = np.full((2, -(-len(boxes) // BUNCH), 4), (np.inf, np.inf, -np.inf, -np.inf))
     _fill(boxes.astype(np.float64, copy=False), table, extents)
     return table, extents
 
@@ -101,8 +101,8 @@ def neighbours(
         if not _reaches(box, extents, 1, start // STRETCH):
             start += STRETCH - start % STRETCH
             continue
-        end = min(start + RUN - start % RUN, stop)
-        if _reaches(box, extents, 0, start // RUN):
+        end = min(start + BUNCH - start % BUNCH, stop)
+        if _reaches(box, extents, 0, start // BUNCH):
             # Unsigned indices spare Numba's check for negative ones.
             for i in range(np.uint64(start), np.uint64(end)):
                 found[np.uint64(count)] = i

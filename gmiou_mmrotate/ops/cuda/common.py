@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gmiou_mmrotate.ops import backends
+from gmiou_mmrotate.ops import compiling
 
 
 @triton.jit
@@ -21,9 +21,9 @@ def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 _xp = ModuleType("xp")
 vars(_xp).update(clamp=_clamp, __getattr__=lambda name: getattr(tl, name))
 # Triton looks up the names in annotations too.
-_types = [name for module in backends.FORMULA_MODULES for name in vars(module) if name.istitle()]
+_types = [name for module in compiling.FORMULA_MODULES for name in vars(module) if name.istitle()]
 _annotations = dict.fromkeys([*_types, "bool", "float"], tl.tensor)
-_formulas = backends.compile_formulas(triton.jit, xp=_xp, tl=tl, **_annotations)
+_formulas = compiling.compile_formulas(triton.jit, xp=_xp, tl=tl, **_annotations)
 describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
 
 

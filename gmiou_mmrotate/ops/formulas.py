@@ -1,6 +1,6 @@
 """The overlap of two boxes, written once for both compilers.
 
-Nothing here runs as it stands: `backends.compile_formulas` binds `xp` to Numba's or Triton's maths.
+Nothing here runs as it stands: `compile_formulas` binds `xp` to Numba's or Triton's maths.
 """
 
 from typing import Any, TypeAlias
