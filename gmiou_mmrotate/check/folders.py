@@ -53,7 +53,7 @@ class Survey:
 
     @property
     def tiled(self) -> bool:
-        return all(parse_tile_name(name).size for name in self.folder.images)
+        return bool(self.folder.tile_sizes)
 
 
 def survey_folder(root: Path, classes: Sequence[str] | None = None) -> Survey:
@@ -117,8 +117,10 @@ def _look_alikes(asked: list[Sample], known: list[Sample]) -> Iterator[tuple[Pat
 
 def shared_scenes(train: Survey, held_out: Survey) -> list[str]:
     """The scenes that have tiles on both sides, going by their names."""
+    if not (train.tiled and held_out.tiled):
+        return []
     first, second = (
-        {tile.scene for tile in map(parse_tile_name, survey.folder.images) if tile.size}
+        {parse_tile_name(name).scene for name in survey.folder.images}
         for survey in (train, held_out)
     )
     return sorted(first & second)

@@ -1,20 +1,31 @@
 """Folders of images and labels, split or not."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gmiou_mmrotate.dota.images import find_images
+from gmiou_mmrotate.dota.images import find_images, open_scene
 from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
 from gmiou_mmrotate.dota.text import some_of
-from gmiou_mmrotate.dota.tiles import is_tile
+from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
 
 IMAGES = "images"
 TILE_LABELS = "annfiles"
 LABELS = "labelTxt"
 SCENE_LABELS = "scene_labels"
+
+# Each subset, and the names that it goes by in folders, lists and YAML files.
+SUBSETS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing", "test-dev"),
+    "test-challenge": ("test-challenge",),
+}
+
+_TILES_MEASURED = 32
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,8 @@ class DataFolder:
     scene_labels: Path | None = None  # what to score whole scenes against
     unpaired: list[Path] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)  # scenes that could not be split
+    # The sides of its tiles, in their scenes' pixels. It is empty for images that are not split.
+    tile_sizes: set[int] = field(default_factory=set)
 
     def warnings(self) -> list[str]:
         """A line for each kind of thing that is left out."""
@@ -41,6 +54,19 @@ class DataFolder:
             for kind, names in kinds.items()
             if names
         ]
+
+
+def subset_of(name: str) -> str | None:
+    """The subset that a name such as `Valid` or `train2017` stands for."""
+    bare = name.lower().rstrip("0123456789")
+    return next((subset for subset, names in SUBSETS.items() if bare in names), None)
+
+
+def subset_folders(root: Path) -> dict[str, list[Path]]:
+    """The folders of each subset that `root` has, the one with the subset's own name first."""
+    folders = sorted(filter(Path.is_dir, root.iterdir()), key=lambda path: path.name.lower())
+    found = {subset: [f for f in folders if subset_of(f.name) == subset] for subset in SUBSETS}
+    return {subset: paths for subset, paths in found.items() if paths}
 
 
 def walk(root: Path) -> list[Path]:
@@ -111,16 +137,35 @@ def open_folder(root: Path | str) -> DataFolder:
 
     label_folder = next((root / n for n in (TILE_LABELS, LABELS) if (root / n).is_dir()), None)
     labels = find_labels(label_folder) if label_folder else {}
-    tiled = all(map(is_tile, images))
+    scene_labels = root / SCENE_LABELS if (root / SCENE_LABELS).is_dir() else None
+    scenes = manifest.sources if manifest else find_labels(scene_labels) if scene_labels else ()
+    sizes = _tile_sizes(images, scenes)
     # For scenes that have no labels, MMRotate's splitter writes empty label files.
     if not labels or (
-        tiled and not manifest and not any(p.stat().st_size for p in labels.values())
+        sizes and not manifest and not any(p.stat().st_size for p in labels.values())
     ):
-        return DataFolder(images, {}, failed=failed)
-
-    if (root / SCENE_LABELS).is_dir():
-        scene_labels: Path | None = root / SCENE_LABELS
-    else:
-        scene_labels = None if tiled else label_folder
+        return DataFolder(images, {}, failed=failed, tile_sizes=sizes)
+    scene_labels = scene_labels or (None if sizes else label_folder)
     paired = pair_files(images, labels)
-    return DataFolder(paired.images, paired.labels, scene_labels, paired.unpaired, failed)
+    return replace(paired, scene_labels=scene_labels, failed=failed, tile_sizes=sizes)
+
+
+def _tile_sizes(images: Mapping[str, Path], scenes: Collection[str]) -> set[int]:
+    """Empty unless every image is a tile. A whole scene can have a tile's name by chance."""
+    tiles = {name: parse_tile_name(name) for name in images}
+    if any(tile.scene == name or name in scenes for name, tile in tiles.items()):
+        return set()
+    longest = 0
+    unproven = [name for name, tile in tiles.items() if not (tile.size and tile.scene in scenes)]
+    for name in unproven[:: len(unproven) // _TILES_MEASURED + 1]:
+        # An unreadable image says nothing here, and is reported when its pixels are wanted.
+        with suppress(GmiouError, OSError), open_scene(images[name]) as image:
+            tile, long_side = tiles[name], max(image.width, image.height)
+            side = tile.size or long_side
+            # Only a scene that is too small for a second tile gives a short one.
+            short = (tile.x and image.width < side) or (tile.y and image.height < side)
+            if short or long_side > side:
+                return set()
+            longest = max(longest, long_side)
+    # DOTA_devkit resizes the scene, and names its tiles by that scale and not by their size.
+    return {tile.size or round(longest / tile.scale) for tile in tiles.values()} - {0}

@@ -1,8 +1,10 @@
 import zipfile
 
+import cv2
+import numpy as np
 import pytest
 
-from gmiou_mmrotate.dota.folders import open_folder
+from gmiou_mmrotate.dota.folders import open_folder, subset_folders, subset_of
 from gmiou_mmrotate.dota.split.releases import open_download
 from gmiou_mmrotate.errors import GmiouError
 
@@ -52,6 +54,45 @@ def test_a_folder_of_mmrotates_splitter(tmp_path):
     assert len(folder.labels) == 1 and folder.scene_labels is None
     lay_out(tmp_path, "scene_labels/P.txt")
     assert open_folder(tmp_path).scene_labels == tmp_path / "scene_labels"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "sizes"),
+    [
+        ({"P__64__0___0": (64, 64), "P__128__30___0": (128, 128)}, {64, 128}),
+        ({"P__64__0___0": (40, 64), "P__64__30___0": (40, 64)}, {64}),  # not padded
+        ({"P__1__0___0": (20, 30), "Q__1__9___9": (64, 64), "Q__0.5__0___0": (64, 64)}, {64, 128}),
+        ({"P__64__0___0": (64, 64), "Q": (64, 64)}, set()),
+        ({"cam__2024__05___1": (64, 64)}, set()),
+        ({"cam__2024__5___1": (64, 64)}, set()),
+        ({"cam__24__0___0": (64, 64)}, set()),
+        ({"cam__3__5___1": (48, 64)}, set()),
+    ],
+)
+def test_names_and_real_sizes_tell_tiles_from_scenes(tmp_path, shapes, sizes):
+    (tmp_path / "images").mkdir()
+    for name, shape in shapes.items():
+        cv2.imwrite(str(tmp_path / "images" / f"{name}.png"), np.zeros(shape, np.uint8))
+        lay_out(tmp_path, f"labelTxt/{name}.txt")
+    folder = open_folder(tmp_path)
+    assert folder.tile_sizes == sizes
+    assert folder.scene_labels == (None if sizes else tmp_path / "labelTxt")
+
+
+def test_scene_labels_show_that_an_image_is_a_scene(tmp_path):
+    lay_out(tmp_path, "images/cam__2024__5___1.png", "scene_labels/cam__2024__5___1.txt")
+    assert open_folder(tmp_path).tile_sizes == set()
+
+
+def test_subsets_go_by_several_names(tmp_path):
+    names = ("Train", "val2017", "validation", "test-dev", "test-challenge", "trainval", "2017")
+    expected = ["train", "val", "val", "test", "test-challenge", None, None]
+    assert list(map(subset_of, names)) == expected
+    lay_out(tmp_path, "Valid/a", "val/a", "train/a", "images/a", "test")
+    assert subset_folders(tmp_path) == {
+        "train": [tmp_path / "train"],
+        "val": [tmp_path / "val", tmp_path / "Valid"],
+    }
 
 
 DOWNLOAD = [
