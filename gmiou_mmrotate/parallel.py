@@ -1,5 +1,6 @@
 """Work done ahead in threads, with results in order and few of them held at once."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,16 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MOST_BY_DEFAULT = 16  # beyond this the disk is the limit
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_workers() -> int:
+    return min(usable_cores(), _MOST_BY_DEFAULT)
 
 
 def map_ahead(

@@ -16,8 +16,8 @@ from gmiou_mmrotate.dota.folders import DataFolder, open_folder
 from gmiou_mmrotate.dota.images import read_image
 from gmiou_mmrotate.dota.labels import Labels, read_labels
 from gmiou_mmrotate.dota.tiles import parse_tile_name
-from gmiou_mmrotate.dota.workers import default_workers
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.parallel import default_workers
 
 _THUMBNAIL_SIDE = 24
 # In grey levels. Two thumbnails of one image differ by no more, however it was saved.

@@ -13,10 +13,10 @@ from gmiou_mmrotate.dota.images import find_images, read_image
 from gmiou_mmrotate.dota.split import split_scenes
 from gmiou_mmrotate.dota.synthetic import write_scenes
 from gmiou_mmrotate.dota.visualize import draw_polygons
-from gmiou_mmrotate.dota.workers import usable_cores
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.parallel import usable_cores
 
 _SCENES = {"train": 40, "val": 6}
 _SCENE_SIZE = 544

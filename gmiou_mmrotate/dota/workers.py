@@ -1,6 +1,5 @@
 """Threads for splitting, bounded by cores and by memory. Decoding and encoding release the GIL."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -12,16 +11,6 @@ from typing import TypeVar
 import psutil
 
 T = TypeVar("T")
-
-_MOST_BY_DEFAULT = 16  # beyond this the disk is the limit
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def default_workers() -> int:
-    return min(usable_cores(), _MOST_BY_DEFAULT)
 
 
 def default_memory() -> int:

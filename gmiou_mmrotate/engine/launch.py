@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from gmiou_mmrotate.dota.workers import usable_cores
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.parallel import usable_cores
 
 
 def cores_per_rank(ranks: int | None = None) -> int:

@@ -13,13 +13,12 @@ from gmiou_mmrotate.checkpoints.loading import load_model
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU, merge_tiles
-from gmiou_mmrotate.dota.workers import default_workers
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.evaluation.metric import to_detections
 from gmiou_mmrotate.fast.network import Inference, Network
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.inference.tiler import Prediction, Source, Tile, Tiler
-from gmiou_mmrotate.parallel import map_ahead, read_ahead
+from gmiou_mmrotate.parallel import default_workers, map_ahead, read_ahead
 
 # A batch of about this many pixels keeps the device busy. More would only take memory.
 _BATCH_PIXELS = {"cuda": 4 * 1024**2, "cpu": 512**2}

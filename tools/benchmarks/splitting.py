@@ -27,7 +27,7 @@ from PIL import Image
 
 from gmiou_mmrotate.dota.images import find_images, read_image
 from gmiou_mmrotate.dota.labels import read_label_folder
-from gmiou_mmrotate.dota.workers import default_workers
+from gmiou_mmrotate.parallel import default_workers
 from tools.benchmarks.drawn_detections import draw, write_labels
 from tools.benchmarks.timing import Row, table
 

@@ -20,9 +20,10 @@ from gmiou_mmrotate.dota.split.tile_files import TILE_SUFFIXES, write_tile
 from gmiou_mmrotate.dota.split.tile_labels import label_tiles
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.dota.tiles import PADDING, Window, tile_name, window_shapes, windows
-from gmiou_mmrotate.dota.workers import Workers, default_memory, default_workers
+from gmiou_mmrotate.dota.workers import Workers, default_memory
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.parallel import default_workers
 
 
 @dataclass(frozen=True)
