@@ -6,11 +6,54 @@ imported when it is first used.
 
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gmiou_mmrotate import registry
 from gmiou_mmrotate.errors import GmiouError
 
+if TYPE_CHECKING:
+    from gmiou_mmrotate.datasets.folder import DOTAFolderDataset
+    from gmiou_mmrotate.datasets.transforms import LoadScene
+    from gmiou_mmrotate.engine.runner import GMIoURunner
+    from gmiou_mmrotate.evaluation.metric import DOTASceneMetric
+    from gmiou_mmrotate.inference.detector import Detector
+    from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner, RotatedMaxIoUAssigner
+    from gmiou_mmrotate.models.coders import CSLAngleCoder, DCLCoder
+    from gmiou_mmrotate.models.head import GMIoURetinaHead
+    from gmiou_mmrotate.models.losses.angles import CSLLoss, DCLLoss
+    from gmiou_mmrotate.models.losses.base import RotatedBoxLoss
+    from gmiou_mmrotate.models.losses.boxes import (
+        GaussianLoss,
+        GMIoULoss,
+        KFIoULoss,
+        PIoULoss,
+        SkewIoULoss,
+    )
+    from gmiou_mmrotate.models.weight_average import FusedEMA
+
+__all__ = [
+    "CSLAngleCoder",
+    "CSLLoss",
+    "DCLCoder",
+    "DCLLoss",
+    "DOTAFolderDataset",
+    "DOTASceneMetric",
+    "Detector",
+    "FusedEMA",
+    "GMIoULoss",
+    "GMIoURetinaHead",
+    "GMIoURunner",
+    "GaussianLoss",
+    "GmiouError",
+    "KFIoULoss",
+    "LoadScene",
+    "PIoULoss",
+    "RotatedAdaptiveAssigner",
+    "RotatedBoxLoss",
+    "RotatedMaxIoUAssigner",
+    "SkewIoULoss",
+    "config_path",
+]
 __version__ = "0.1.0"
 
 registry.install()

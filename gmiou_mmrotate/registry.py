@@ -1,8 +1,8 @@
 """The table of public names, and the import hooks that connect it to OpenMMLab."""
 
 import sys
+from collections import UserDict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -11,8 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-# Name: (the module that defines it, the MMEngine registry that lists it).
+# Name: (the module that defines it, the MMEngine registry that lists it). The package's
+# `__init__.py` repeats the names for editors and type checkers.
 NAMES: dict[str, tuple[str, str | None]] = {
+    "RotatedBoxLoss": ("models.losses.base", None),
     "GMIoULoss": ("models.losses.boxes", "MODELS"),
     "KFIoULoss": ("models.losses.boxes", "MODELS"),
     "SkewIoULoss": ("models.losses.boxes", "MODELS"),
@@ -38,44 +40,47 @@ def resolve(name: str) -> Any:
     return getattr(import_module(f"gmiou_mmrotate.{NAMES[name][0]}"), name)
 
 
-@dataclass(frozen=True)
-class _Deferred:
-    """Stands for a class in a registry, and imports it on first use."""
+class _LazyTable(UserDict):
+    """A registry's classes by name. One of ours is imported when it is first looked up."""
 
-    name: str
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return resolve(self.name)(*args, **kwargs)
-
-    def __getattr__(self, attribute: str) -> Any:
-        # Registries probe for other special names, which must not cost an import.
-        if attribute.startswith("__") and attribute != "__name__":
-            raise AttributeError(attribute)
-        return getattr(resolve(self.name), attribute)
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(name) or resolve(name)
 
 
-def _register(registries: ModuleType) -> None:
+def _register_types(registries: ModuleType) -> None:
     # The root registries serve every scope: mmdet's as well as mmrotate's.
-    for name, (_, registry) in NAMES.items():
-        if registry:
-            getattr(registries, registry).register_module(name, module=_Deferred(name), force=True)
+    for kind in {kind for _, kind in NAMES.values() if kind}:
+        root = getattr(registries, kind)
+        ours = {name: None for name, (_, listed_in) in NAMES.items() if listed_in == kind}
+        root._module_dict = _LazyTable({**root.module_dict, **ours})
+
+
+def _register_weight_sources(checkpoint: ModuleType) -> None:
+    pretrained = import_module("gmiou_mmrotate.checkpoints.pretrained")
+    checkpoint.CheckpointLoader.register_scheme(
+        pretrained.SOURCES, pretrained.load_from_safetensors, force=True
+    )
+
+
+_AFTER_IMPORT = {
+    "mmengine.registry": _register_types,
+    "mmengine.runner.checkpoint": _register_weight_sources,
+}
 
 
 class _RegisterOnImport(MetaPathFinder):
-    """Registers our names as soon as something else imports MMEngine's registries."""
+    """Waits for something else to import MMEngine, which is too slow for every command to load."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "mmengine.registry":
-            return None
-        spec = PathFinder.find_spec(name, path)
+        spec = PathFinder.find_spec(name, path) if name in _AFTER_IMPORT else None
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_register(module: ModuleType) -> None:
                 execute(module)
-                _register(module)
+                _AFTER_IMPORT[name](module)
 
             spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec
@@ -93,8 +98,6 @@ class _MissingMmcvOps(MetaPathFinder):
 
 
 def install() -> None:
-    sys.meta_path.append(_MissingMmcvOps())
-    if "mmengine.registry" in sys.modules:
-        _register(sys.modules["mmengine.registry"])
-    else:
-        sys.meta_path.insert(0, _RegisterOnImport())
+    sys.meta_path[:] = [_RegisterOnImport(), *sys.meta_path, _MissingMmcvOps()]
+    for name in _AFTER_IMPORT.keys() & sys.modules.keys():
+        _AFTER_IMPORT[name](sys.modules[name])

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mmengine import registry
 from mmengine.config import Config
+from mmengine.config.lazy import LazyAttr, LazyObject
+from mmengine.utils import get_object_from_string
 
 from gmiou_mmrotate import config_path
 from gmiou_mmrotate.checkpoints.format import Description
@@ -23,6 +26,31 @@ def load_config(name: str) -> Config:
     if not path.is_file() and path.name != name:
         raise GmiouError(f"{name}: no such config file")
     return Config.fromfile(name if path.is_file() else config_path(name))
+
+
+def is_type(node: Any, cls: type | tuple[type, ...]) -> bool:
+    """Whether a config node builds a `cls`, or a subclass of it.
+
+    Its `type` may be a name, a scoped name, an import path, a class or a lazy config's import.
+    """
+    named = node.get("type") if isinstance(node, dict) else None
+    if isinstance(named, LazyObject | LazyAttr):
+        named = named.build()
+    found = _classes_named(named) if isinstance(named, str) else [named]
+    return any(isinstance(each, type) and issubclass(each, cls) for each in found)
+
+
+def _classes_named(name: str) -> list[Any]:
+    """What `name` stands for in any registry. A node does not say which one will build it."""
+    scope, _, bare = name.rpartition(".")
+    roots = [each for each in vars(registry).values() if isinstance(each, registry.Registry)]
+    found = [
+        each.module_dict[bare]
+        for root in roots
+        for each in (root, *root.children.values())
+        if scope in ("", each.scope) and bare in each.module_dict
+    ]
+    return found or ([get_object_from_string(name)] if scope else [])
 
 
 def drop_stages(cfg: Config, *stages: str) -> None:

@@ -18,12 +18,8 @@ from gmiou_mmrotate.functional.boxes import long_edge
 from gmiou_mmrotate.functional.coders import OffsetCoder, quarter_turn_residue
 from gmiou_mmrotate.models.losses.boxes import RotatedBoxLoss
 from gmiou_mmrotate.models.postprocess import Candidates, suppress
-from gmiou_mmrotate.models.pretrained import register_weight_sources
 from gmiou_mmrotate.models.targets import Objects, Targets
 from gmiou_mmrotate.ops import NEITHER
-
-# Every model with this head is built before its backbone's weights are read.
-register_weight_sources()
 
 ANGLE_SOURCES = ("aspect", "regression", "code")
 _CACHED_SIZES = 32

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from mmengine.runner import CheckpointLoader
 from safetensors.torch import load_file
 from torch import Tensor
 
 from gmiou_mmrotate.errors import GmiouError
 
 _HUB = "hf://"
+SOURCES = [_HUB, r"[^:]*\.safetensors$"]
 
 
 def _download(model: str) -> str:
@@ -29,9 +29,3 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict[str, 
     weights = load_file(Path(path).expanduser())
     # A backbone has no use for the ImageNet classifier.
     return {name: value for name, value in weights.items() if not name.startswith("fc.")}
-
-
-def register_weight_sources() -> None:
-    CheckpointLoader.register_scheme(
-        [_HUB, r"[^:]*\.safetensors$"], load_from_safetensors, force=True
-    )
