@@ -108,15 +108,15 @@ def _parse_row(line: str) -> tuple[str, list[float]]:
     return image, numbers
 
 
-def _parse_block(path: Path, first: int, lines: Sequence[str]) -> tuple[Sequence[str], np.ndarray]:
+def _parse_lines(path: Path, lines: Sequence[str]) -> tuple[Sequence[str], np.ndarray]:
     """The image and the nine numbers of each row, in lines that are not all blank."""
-    # NumPy takes the usual block whole. One with a fault or a spaced name goes row by row.
+    # NumPy takes the usual file whole. One with a fault or a spaced name goes row by row.
     with suppress(ValueError):
         table = np.loadtxt(lines, _ROW_TYPE, comments=None, ndmin=1)
         if np.abs(numbers := np.array(table["numbers"])).max() <= text.MAX_NUMBER:
             return table["image"].tolist(), numbers
     rows = []
-    for line_number, line in enumerate(lines, first):
+    for line_number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 rows.append(_parse_row(line))
@@ -126,13 +126,13 @@ def _parse_block(path: Path, first: int, lines: Sequence[str]) -> tuple[Sequence
 
 
 def _read_class(path: Path, name: str) -> Iterator[Detections]:
-    for first, lines in text.line_blocks(path, MAX_DETECTION_LINES):
-        if any(map(str.strip, lines)):
-            names, numbers = _parse_block(path, first, lines)
-            images: dict[str, int] = {}
-            ids = number_names(names, images)
-            polygons = untangle(numbers[:, 1:].reshape(-1, 4, 2))
-            yield Detections(list(images), [name], ids, np.zeros_like(ids), numbers[:, 0], polygons)
+    lines = text.read_lines(path, MAX_DETECTION_LINES)
+    if any(map(str.strip, lines)):
+        names, numbers = _parse_lines(path, lines)
+        images: dict[str, int] = {}
+        ids = number_names(names, images)
+        polygons = untangle(numbers[:, 1:].reshape(-1, 4, 2))
+        yield Detections(list(images), [name], ids, np.zeros_like(ids), numbers[:, 0], polygons)
 
 
 def class_files(folder: Path) -> dict[Path, str]:

@@ -104,17 +104,16 @@ def read_labels(path: Path | str, classes: Sequence[str] | None = None) -> Label
     path = Path(path)
     rows = []
     checked = set()
-    for first, lines in text.line_blocks(path, MAX_LABEL_LINES):
-        for line_number, line in enumerate(lines, first):
-            if not (fields := line.split()) or _HEADER.match(line):
-                continue
-            try:
-                rows.append(_parse_row(fields))
-                if fields[8] not in checked:
-                    _check_class(fields[8], classes)
-                    checked.add(fields[8])
-            except (ValueError, GmiouError) as cause:
-                raise text.line_error(path, line_number, cause) from None
+    for line_number, line in enumerate(text.read_lines(path, MAX_LABEL_LINES), 1):
+        if not (fields := line.split()) or _HEADER.match(line):
+            continue
+        try:
+            rows.append(_parse_row(fields))
+            if fields[8] not in checked:
+                _check_class(fields[8], classes)
+                checked.add(fields[8])
+        except (ValueError, GmiouError) as cause:
+            raise text.line_error(path, line_number, cause) from None
     polygons = untangle(np.array([row[0] for row in rows], dtype=float).reshape(-1, 4, 2))
     kept = np.flatnonzero(areas(polygons) > _LEAST_AREA).tolist()
     labels = Labels(

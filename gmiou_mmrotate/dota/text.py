@@ -1,7 +1,7 @@
 """What label and detection files share: lines, numbers, names, and the limits on each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gmiou_mmrotate.errors import GmiouError
@@ -13,40 +13,28 @@ MAX_NAME_BYTES = 200  # With a prefix and a suffix it still fits a file name's 2
 CORNERS_FORMAT = " ".join(["%.9g"] * 8)  # Nine digits tell any two float32 values apart.
 UNWRITABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
-_BLOCK_LENGTH = 1 << 20
+_MEAN_LINE_BYTES = 150
 
 
 def line_error(path: Path, line_number: int, cause: object) -> GmiouError:
     return GmiouError(f"{path}, line {line_number}: {cause}")
 
 
-def _text_blocks(path: Path) -> Iterator[tuple[int, str]]:
-    line_number = 1
+def read_lines(path: Path, max_lines: int) -> list[str]:
+    """A UTF-8 file's lines, without their ends or a BOM."""
+    if path.stat().st_size > (max_bytes := max_lines * _MEAN_LINE_BYTES):
+        raise GmiouError(f"{path} is over the limit of {max_bytes:,} bytes")
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            while block := file.read(_BLOCK_LENGTH) + file.readline(MAX_LINE_LENGTH + 1):
-                yield line_number, block
-                line_number += block.count("\n")
-                if len(block) - block.rfind("\n") > MAX_LINE_LENGTH + 1:
-                    return  # An endless line: the caller refuses it, so read no more of it.
+        content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise GmiouError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-
-
-def line_blocks(path: Path, max_lines: int) -> Iterator[tuple[int, list[str]]]:
-    """A file's lines, about a megabyte at a time, each block with the number of its first."""
-    # Counting first refuses a file that is too long without the time it takes to parse it.
-    if path.stat().st_size > max_lines:
-        for first, block in _text_blocks(path):
-            if first + block.count("\n", 0, -1) > max_lines:
-                raise GmiouError(f"{path} has more than the limit of {max_lines:,} lines")
-    for first, block in _text_blocks(path):
-        lines = block.split("\n")
-        if max(map(len, lines)) > MAX_LINE_LENGTH:
-            row = next(row for row, line in enumerate(lines) if len(line) > MAX_LINE_LENGTH)
-            cause = f"longer than the limit of {MAX_LINE_LENGTH:,} characters"
-            raise line_error(path, first + row, cause)
-        yield first, lines
+    if content.count("\n", 0, -1) >= max_lines:
+        raise GmiouError(f"{path} has more than the limit of {max_lines:,} lines")
+    lines = content.split("\n")
+    if len(longest := max(lines, key=len)) > MAX_LINE_LENGTH:
+        cause = f"longer than the limit of {MAX_LINE_LENGTH:,} characters"
+        raise line_error(path, lines.index(longest) + 1, cause)
+    return lines
 
 
 def is_number(field: str) -> bool:

@@ -21,8 +21,7 @@ _OVERHANG = 0.01
 def _numbered_lines(path: Path) -> list[tuple[int, str]]:
     return [
         (number, line.strip())
-        for first, lines in text.line_blocks(path, MAX_LABEL_LINES)
-        for number, line in enumerate(lines, first)
+        for number, line in enumerate(text.read_lines(path, MAX_LABEL_LINES), 1)
         if line.strip() and not line.lstrip().startswith("#")
     ]
 
