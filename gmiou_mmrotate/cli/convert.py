@@ -4,9 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from gmiou_mmrotate.dota.convert import convert
-from gmiou_mmrotate.dota.convert.sources import FORMATS
-
-_DIRECTIONS = {"yolo": "YOLO-OBB to DOTA", "xml": "roLabelImg to DOTA", "dota": "DOTA to YOLO-OBB"}
+from gmiou_mmrotate.dota.convert.formats import FORMATS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,9 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     summary = convert(args.source, args.out, args.source_format, args.classes)
-    print(
-        f"{args.out}: {_DIRECTIONS[summary.source_format]}; classes: {', '.join(summary.classes)}"
-    )
+    print(f"{args.out}: {summary.direction}; classes: {', '.join(summary.classes)}")
     for subset, images in summary.images.items():
         print(f"  {subset or 'all'}: {images:,} images, {summary.objects[subset]:,} objects")
     for note in summary.notes:

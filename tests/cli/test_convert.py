@@ -159,7 +159,7 @@ def test_rolabelimg_upright_boxes_and_unlabelled_images(capsys):
         (xml(turned(45)), "a.xml, object 1: the angle 45"),
         (xml(turned("")), "<angle> is missing"),
         (xml(UPRIGHT + element("rotated_bndbox", x1=1)), "rotated_bndbox"),
-        (xml(turned(0), name="../x"), "a.xml: the class '../x'"),
+        (xml(turned(0), name="../x"), "object 1: the class '../x'"),
         (xml(turned(0), size=(100, 200)), "100 x 200"),
         (xml(turned(0))[:-5], "line 1"),
     ],

@@ -1,20 +1,52 @@
 """roLabelImg's XML: Pascal VOC with `robndbox` (cx, cy, w, h, angle in radians, clockwise)."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
 from gmiou_mmrotate.dota import text
+from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample, by_name, by_subset, class_name
+from gmiou_mmrotate.dota.folders import DataFolder, pair_files
+from gmiou_mmrotate.dota.images import is_image
 from gmiou_mmrotate.dota.labels import Labels
 from gmiou_mmrotate.errors import GmiouError
 
 _UNIT_SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
-def read_rolabelimg(path: Path, width: int, height: int) -> Labels:
-    """The objects drawn on an image of the given size. Upright boxes are read too."""
+def recognises(source: Path, files: Sequence[Path]) -> bool:
+    return any(path.suffix.lower() == ".xml" for path in files)
+
+
+def find(root: Path, files: Sequence[Path]) -> LabelSet:
+    images = by_subset(filter(is_image, files), root)
+    # GDAL leaves `.aux.xml` files beside images.
+    xmls = [f for f in files if f.suffix.lower() == ".xml" and not f.name.endswith(".aux.xml")]
+    labels = by_subset(xmls, root)
+    if not images or not labels:
+        raise GmiouError(f"{root} must hold both the images and their XML files")
+    if list(labels) == [""] and list(images) != [""]:
+        raise GmiouError(f"{root}: put each XML file in the train, val or test folder of its image")
+    subsets = {}
+    for subset in sorted({*images, *labels}):
+        if subset not in images:
+            raise GmiouError(f"{labels[subset][0]} has no images in the same subset: move them")
+        named = by_name(images[subset])
+        subsets[subset] = (
+            pair_files(named, by_name(labels[subset]))
+            if subset in labels
+            else DataFolder(named, {})
+        )
+    return LabelSet(subsets, _read)
+
+
+def _read(path: Path, sample: Sample, classes: Sequence[str] | None) -> Labels:
+    if classes:
+        raise GmiouError("XML files name their own classes: leave out --classes")
+    width, height = sample.size
     try:
         root = ElementTree.fromstring(path.read_bytes())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -33,8 +65,8 @@ def read_rolabelimg(path: Path, width: int, height: int) -> Labels:
     for number, element in enumerate(root.findall("object"), 1):
         try:
             polygons.append(_corners(element))
-            names.append(_field(element, "name"))
-        except ValueError as cause:
+            names.append(class_name(_field(element, "name")))
+        except (ValueError, GmiouError) as cause:
             raise GmiouError(f"{path}, object {number}: {cause}") from None
         difficulty.append(element.findtext("difficult", "").strip().lower() in ("1", "true"))
     return Labels(np.array(polygons).reshape(-1, 4, 2), names, np.array(difficulty, int))
