@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from gmiou_mmrotate.dota.images import read_image
 from gmiou_mmrotate.dota.labels import Labels, read_labels
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.parallel import default_workers
+from gmiou_mmrotate.parallel import default_workers, map_ahead
 
 _THUMBNAIL_SIDE = 24
 # In grey levels. Two thumbnails of one image differ by no more, however it was saved.
@@ -59,12 +58,9 @@ class Survey:
 def survey_folder(root: Path, classes: Sequence[str] | None = None) -> Survey:
     """With `classes`, a label of any other class is a fault."""
     folder = open_folder(root)
-    pool = ThreadPoolExecutor(min(default_workers(), _MOST_THREADS))
-    try:
-        read = pool.map(partial(_read, folder, classes), folder.images)
-        results = list(tqdm(read, root.name, len(folder.images), unit="image", disable=None))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    threads = min(default_workers(), _MOST_THREADS)
+    read = map_ahead(partial(_read, folder, classes), folder.images, threads)
+    results = list(tqdm(read, root.name, len(folder.images), unit="image", disable=None))
     samples = [result for result in results if isinstance(result, Sample)]
     return Survey(root, folder, samples, [result for result in results if isinstance(result, str)])
 

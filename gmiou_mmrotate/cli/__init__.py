@@ -29,7 +29,6 @@ COMMANDS = {
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(["torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmrotate"], "stack"),
     **dict.fromkeys(["onnx", "onnxruntime", "onnxscript"], "onnx"),
-    "rasterio": "geo",
     "matplotlib": "plots",
 }
 

@@ -27,11 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--size", "--sizes", type=int, nargs="+", metavar="PX", help="of a tile (default: 1024)")
     add("--gap", "--gaps", type=int, nargs="+", metavar="PX", help="their overlap (default: 150)")
     add("--rates", type=float, nargs="+", help="scales: each divides size and gap (default: 1)")
-    add("--compress", action="store_true", default=None, help="half the disk, slower to train on")
+    add("--compress", action="store_true", default=None, help="less disk, but slower to train on")
     add("--workers", "--nproc", type=int, metavar="N", help="default: the cores, up to 16")
-    add(
-        "--memory", type=float, metavar="GB", help="for open scenes (default: half of what is free)"
-    )
+    add("--memory", type=float, metavar="GB", help="for open scenes (default: up to 4)")
     add_band_options(parser)
 
     add = parser.add_argument_group("further options of MMRotate's img_split.py").add_argument

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gmiou_mmrotate.dota.images import find_images, open_scene
+from gmiou_mmrotate.dota.images.names import by_stem
 from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
 from gmiou_mmrotate.dota.text import some_of
@@ -114,14 +115,12 @@ def gather_files(image_folders: Sequence[Path], label_folders: Sequence[Path]) -
 def _gather(
     folders: Sequence[Path], find: Callable[[Path], dict[str, Path]], kind: str
 ) -> dict[str, Path]:
-    gathered: dict[str, Path] = {}
+    paths: list[Path] = []
     for folder in folders:
         if not (found := find(folder)):
             raise GmiouError(f"{folder} has no {kind}: name the folder that holds them")
-        for stem, path in found.items():
-            if gathered.setdefault(stem, path) != path:
-                raise GmiouError(f"{gathered[stem]} and {path} share a name: rename one")
-    return gathered
+        paths += found.values()
+    return by_stem(paths)
 
 
 def open_folder(root: Path | str) -> DataFolder:

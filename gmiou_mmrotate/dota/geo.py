@@ -1,7 +1,6 @@
 """Detections on a georeferenced scene as GeoJSON in WGS 84 (RFC 7946)."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import shapely
 from shapely.geometry.polygon import orient
 
 from gmiou_mmrotate.dota.detections import Detections
-from gmiou_mmrotate.dota.images.headers import read_header
+from gmiou_mmrotate.dota.images.names import PHOTO_SUFFIXES
 from gmiou_mmrotate.errors import GmiouError
 
 # Takes (..., 2) points in pixels, from the scene's top left corner, to longitude and latitude.
@@ -25,8 +24,7 @@ def read_georeference(path: Path | str) -> Georeference | None:
     Call it before the detector runs: it also finds what would stop the GeoJSON being written.
     """
     path = Path(path)
-    header = read_header(path)
-    if header and not header.geo_keys and not (header.tiff and find_spec("rasterio")):
+    if path.suffix.lower() in PHOTO_SUFFIXES:
         return None
     from rasterio import transform, warp
 

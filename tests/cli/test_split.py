@@ -2,9 +2,11 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,8 +18,10 @@ from PIL import Image
 from gmiou_mmrotate.cli import main
 from gmiou_mmrotate.dota.folders import open_folder
 from gmiou_mmrotate.dota.images import read_image
-from gmiou_mmrotate.dota.split import split_scenes
+from gmiou_mmrotate.dota.split import split_scenes, splitter
+from gmiou_mmrotate.dota.split.tile_files import write_tile
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import claim
 
 TOOL = Path(__file__).parents[2] / "tools/split_dota.py"
 PIXELS = np.random.default_rng(0).integers(0, 64, (100, 160, 3), np.uint8)
@@ -192,6 +196,45 @@ def test_a_fault_in_writing_is_one_line_and_leaves_no_partial_file(monkeypatch, 
     assert not list(Path("out").rglob("*.partial"))
     with pytest.raises(GmiouError, match="did not finish"):
         open_folder("out")
+
+
+@pytest.mark.parametrize(("memory", "at_once"), [("1", 2), ("1e-6", 1)])
+def test_scenes_are_cut_side_by_side_as_far_as_memory_allows(monkeypatch, memory, at_once):
+    together, cutting, counts = threading.Barrier(at_once, timeout=20), set(), []
+
+    def slow_write(path, *rest):
+        if path.stem.endswith("__0___0"):
+            cutting.add(path)
+            together.wait()
+            time.sleep(0.02)
+            counts.append(len(cutting))
+            cutting.remove(path)
+        write_tile(path, *rest)
+
+    monkeypatch.setattr(splitter, "write_tile", slow_write)
+    assert main(arguments("--workers", "2", "--memory", memory)) == 0
+    assert max(counts) == at_once
+
+
+def test_a_second_split_into_a_folder_in_use_is_refused(capsys):
+    with claim(Path("out")):
+        assert main(arguments()) == 1
+    assert "another gmiou command" in capsys.readouterr().err and not contents("out")
+
+
+def test_the_released_folder_opens_and_resumes(real_data):
+    released = real_data / "released/599aab3"
+    for name in ("scene", "split"):
+        shutil.copytree(released / name, name)
+    folder = open_folder("split")
+    assert (len(folder.images), folder.tile_sizes) == (25, {160})
+    stamp = json.loads(Path("split/split.json").read_text())["sources"]["scene0000"]
+    os.utime("scene/images/scene0000.png", ns=(int(stamp.split()[1].removeprefix("mtime=")),) * 2)
+    lost = folder.images["scene0000__160__96___96"]
+    pixels = read_image(lost)
+    lost.unlink()
+    summary = split_scenes("scene/images", "scene/labelTxt", "split", 160, 64, compress=True)
+    assert summary.counts["reused"] == 24 and (read_image(lost) == pixels).all()
 
 
 def test_the_flags_and_json_of_img_split():

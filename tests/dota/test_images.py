@@ -1,22 +1,20 @@
 import struct
-import sys
 import tracemalloc
 import zlib
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+import rasterio
+from PIL import Image, ImageOps
+from rasterio.enums import ColorInterp
 
 from gmiou_mmrotate.dota.bands import Bands
-from gmiou_mmrotate.dota.images import find_images, headers, open_scene, png, read_image
-from gmiou_mmrotate.dota.images.streamed import StreamedScene
+from gmiou_mmrotate.dota.images import find_images, open_scene, read_image
 from gmiou_mmrotate.dota.split.tile_files import write_tile
 from gmiou_mmrotate.dota.tiles import PADDING, Window, windows
 from gmiou_mmrotate.errors import GmiouError
 
-rasterio = pytest.importorskip("rasterio")
-ColorInterp = rasterio.enums.ColorInterp
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 RGBA = np.random.default_rng(0).integers(0, 256, (70, 90, 4), np.uint8)
@@ -34,12 +32,9 @@ def write_tiff(path, values, colours=None, **options):
     return path
 
 
-@pytest.mark.parametrize("by_window", [False, True])
 @pytest.mark.parametrize("suffix", [".png", ".tiff"])
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
-def test_every_mode_reads_as_its_colours(tmp_path, monkeypatch, mode, suffix, by_window):
-    if by_window:
-        monkeypatch.setattr(headers, "MAX_DECODED_TIFF_PIXELS", 0)
+def test_every_mode_reads_as_its_colours(tmp_path, mode, suffix):
     image = Image.fromarray(RGBA if "A" in mode else RGBA[..., :3]).convert(mode)
     image.save(path := tmp_path / f"é a.b{suffix}")
     np.testing.assert_array_equal(read_image(path), np.asarray(image.convert("RGB"))[..., ::-1])
@@ -52,12 +47,18 @@ def test_content_decides_the_format(tmp_path, kind):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
-def test_exif_orientation_is_applied(tmp_path, suffix):
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_orientation_is_applied(tmp_path, suffix, orientation):
     exif = Image.Exif()
-    exif[274] = 6
+    exif[274] = orientation
     Image.fromarray(RGBA[..., :3]).save(path := tmp_path / f"a{suffix}", exif=exif)
     Image.fromarray(RGBA[..., :3]).save(stored := tmp_path / f"b{suffix}")
-    np.testing.assert_array_equal(read_image(path), np.rot90(cv2.imread(str(stored)), -1))
+    image = Image.fromarray(cv2.imread(str(stored)))
+    image.getexif()[274] = orientation
+    shown = np.asarray(ImageOps.exif_transpose(image))
+    np.testing.assert_array_equal(read_image(path), shown)
+    with open_scene(path) as scene:
+        np.testing.assert_array_equal(scene.read(Window(5, 9, 70), None), shown[9:79, 5:75])
 
 
 def test_tiles_are_padded_copies(tmp_path):
@@ -138,27 +139,7 @@ def test_windows_equal_the_whole(tmp_path, layout):
             assert (scene.read(Window(x, y, size)) == BGR[y : y + size, x : x + size]).all()
 
 
-@pytest.fixture(params=[png.zlib, zlib], ids=["installed", "standard"])
-def small_strips(monkeypatch, request):
-    monkeypatch.setattr(png, "zlib", request.param)
-    monkeypatch.setattr(png, "_STRIP_BYTES", 100)
-
-
-@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
-def test_streamed_windows_in_any_order_equal_the_whole(tmp_path, small_strips, mode):
-    # Smooth pixels make the encoder choose filters that refer to the row above.
-    smooth = cv2.resize(RGBA[:9, :9], (90, 150), interpolation=cv2.INTER_CUBIC)
-    Image.fromarray(smooth).convert(mode).save(path := tmp_path / "a.png")
-    whole = cv2.imread(str(path))
-    cuts = windows(90, 150, 30, 7, (1, 0.5, 1.8))
-    shuffled = [cuts[row] for row in np.random.default_rng(0).permutation(len(cuts))]
-    with open_scene(path) as scene:
-        assert isinstance(scene, StreamedScene)
-        for x, y, size in cuts + shuffled:
-            assert (scene.read(Window(x, y, size)) == whole[y : y + size, x : x + size]).all()
-
-
-def test_damage_anywhere_in_a_streamed_png_is_found(tmp_path, small_strips):
+def test_damage_anywhere_in_a_png_is_found(tmp_path):
     Image.fromarray(RGBA[..., :3]).save(path := tmp_path / "a.png")
     clean = path.read_bytes()
     for at in [*range(50, len(clean) - 20, 997), len(clean) - 18]:
@@ -169,25 +150,20 @@ def test_damage_anywhere_in_a_streamed_png_is_found(tmp_path, small_strips):
 
 
 @pytest.mark.parametrize("compress", [False, True])
-@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (771, 28), (300, 301)])
-def test_written_tiles_read_back_in_other_decoders(tmp_path, shape, compress):
-    # 771 rows of 85 bytes fill one uncompressed block exactly.
-    pixels = np.resize(BGR, (*shape, 3))
+def test_written_tiles_read_back_in_other_decoders(tmp_path, compress):
+    pixels = BGR // 8
     write_tile(path := tmp_path / "a.png", pixels, compress)
     with Image.open(path) as image:
         np.testing.assert_array_equal(np.asarray(image)[..., ::-1], pixels)
-    np.testing.assert_array_equal(cv2.imread(str(path)), pixels)
+    assert (path.stat().st_size < pixels.size) == compress
     np.testing.assert_array_equal(read_image(path), pixels)
 
 
-def test_a_large_png_is_never_held_whole(tmp_path):
-    cv2.imwrite(str(path := tmp_path / "a.png"), np.full((8000, 1000), 9, np.uint8))
-    tracemalloc.start()
-    with open_scene(path) as scene:
-        assert all((scene.read(window) == 9).all() for window in windows(1000, 8000, 256, 32))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 6e6
+def test_a_scene_may_pass_pillows_pixel_limit_which_stays_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    cv2.imwrite(str(path := tmp_path / "a.png"), BGR)
+    np.testing.assert_array_equal(read_image(path), BGR)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_a_30000_px_tiff_is_never_held_whole(tmp_path):
@@ -262,16 +238,6 @@ def test_limits_are_checked_on_the_header(tmp_path):
         read_image(path)
     with pytest.raises(GmiouError, match="limit of 200,000 a side"):
         read_image(write_tiff(tmp_path / "a.tif", np.zeros((1, 1, 200_001), "u2")))
-
-
-def test_only_unusual_tiffs_need_rasterio(tmp_path, monkeypatch):
-    plain = write_tiff(tmp_path / "a.tif", RGBA.transpose(2, 0, 1))
-    deep = write_tiff(tmp_path / "b.tif", np.zeros((1, 5, 5), "u2"))
-    monkeypatch.setitem(sys.modules, "rasterio", None)
-    monkeypatch.delitem(sys.modules, "gmiou_mmrotate.dota.images.rasters", raising=False)
-    np.testing.assert_array_equal(read_image(plain), BGR)
-    with pytest.raises(GmiouError, match=r"b\.tif.*\[geo\]"):
-        read_image(deep)
 
 
 def test_find_images(tmp_path):

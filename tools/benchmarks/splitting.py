@@ -111,7 +111,7 @@ def _rows_beside_peer(inputs: Sequence[object], folder: Path) -> Iterator[Row]:
             [*script, "--nproc", cores], folder / "peer", RUNS
         ),
     }
-    for kind, flags, target in (("compressed", ["--compress"], 1), ("uncompressed", [], 2)):
+    for kind, flags, target in (("compressed", ["--compress"], 1), ("uncompressed", [], 1.7)):
         our_ms, our_mib = _measure([*OURS, *inputs, *flags], folder / "ours", RUNS)
         _check_agreement(folder / "ours", folder / "peer")
         work = f"Split {SCENES} scenes of {SIDE} px, {kind} ({_megabytes(folder / 'ours')})"

@@ -13,8 +13,8 @@ from rasterio.env import set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
 from gmiou_mmrotate.dota.bands import SAMPLE_SIDE, Bands, describe, stretch_range, to_bgr
-from gmiou_mmrotate.dota.images.headers import check_size, unreadable
-from gmiou_mmrotate.dota.images.scene import Scene
+from gmiou_mmrotate.dota.images.exif import tiff_orientation
+from gmiou_mmrotate.dota.images.scene import Scene, check_size, unreadable
 from gmiou_mmrotate.errors import GmiouError
 
 _GDAL_CACHE = 128 * 2**20  # GDAL's own default is a twentieth of the machine's memory
@@ -46,7 +46,7 @@ class RasterScene(Scene):
         if raster.dtypes[0].startswith("complex"):
             raise GmiouError(f"{path}: its values are complex: save their magnitude instead")
         self.path, self.width, self.height = path, raster.width, raster.height
-        self._raster = raster
+        self._raster, self.orientation = raster, tiff_orientation(path)
         self._block_height, self._block_width = raster.block_shapes[0]
         self._order = bands.choose(raster.count, _default_order(raster), path)
         self._value_range = bands.value_range

@@ -8,6 +8,25 @@ import cv2
 import numpy as np
 
 from gmiou_mmrotate.dota.tiles import PADDING, Window
+from gmiou_mmrotate.errors import GmiouError
+
+MAX_SIDE = 200_000
+MAX_DECODED_PIXELS = 2**30
+
+
+def unreadable(path: Path) -> GmiouError:
+    return GmiouError(f"{path}: truncated, corrupt or not an image: replace or remove it")
+
+
+def check_size(path: Path, width: int, height: int, *, whole: bool) -> None:
+    """Refuse an image past our limits. `whole` says that all of it may have to be held."""
+    if max(width, height) > MAX_SIDE:
+        raise GmiouError(f"{path}: {width} x {height} px is over the limit of {MAX_SIDE:,} a side")
+    if whole and width * height > MAX_DECODED_PIXELS:
+        raise GmiouError(
+            f"{path}: {width} x {height} px is over the limit of {MAX_DECODED_PIXELS:,} pixels "
+            "for all but a TIFF that is read by window: save it as a TIFF, and split that"
+        )
 
 
 class Scene(ABC):
@@ -16,6 +35,7 @@ class Scene(ABC):
     path: Path
     width: int
     height: int
+    orientation = 1  # by EXIF, and not yet applied
 
     @property
     @abstractmethod

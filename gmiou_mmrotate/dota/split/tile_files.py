@@ -5,17 +5,18 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gmiou_mmrotate.dota.images import png
-from gmiou_mmrotate.files import atomic_path
+from gmiou_mmrotate.files import write_atomically
 
 TILE_SUFFIXES = (".png", ".bmp", ".tif", ".jpg")
+
+# IMWRITE_PNG_FILTER and two of its values, as numbers: before 4.12 OpenCV lacks them, and
+# passes over the option. Left alone it tries every filter, which is four times as slow.
+_FILTER, _NO_FILTER, _UP_FILTER = 19, 8, 32
+_STORED_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 0, _FILTER, _NO_FILTER)
+_COMPRESSED_PNG = (_FILTER, _UP_FILTER)
 
 
 def write_tile(path: Path, pixels: np.ndarray, compress: bool = False) -> None:
     """Write BGR pixels in the format that the suffix names. `compress` concerns PNG."""
-    if path.suffix == ".png":
-        pieces = png.encode(pixels, compress)
-    else:
-        pieces = [cv2.imencode(path.suffix, pixels)[1].tobytes()]
-    with atomic_path(path) as aside, aside.open("wb") as file:
-        file.writelines(pieces)
+    options = () if path.suffix != ".png" else _COMPRESSED_PNG if compress else _STORED_PNG
+    write_atomically(path, cv2.imencode(path.suffix, pixels, options)[1].data)
