@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
         type=Path,
-        help="a folder of images with YOLO-OBB, roLabelImg or DOTA labels, or a YOLO data.yaml",
+        help="a folder of images with YOLO-OBB, VOC XML or DOTA labels, or a YOLO data.yaml",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.geometry.polygons import areas, untangle
@@ -34,6 +35,7 @@ DOTA_V2_CLASSES = (*DOTA_V15_CLASSES, "airport", "helipad")
 MAX_LABEL_LINES = 1_000_000
 
 _LEAST_AREA = 1e-6  # Collinear corners with fractions leave a rounding error, not 0.
+_LEAST_SLANT = 0.01  # in pixels, from one end of a side to the other
 # A comment, or `key:value` with too few words to be an object in some other format.
 _HEADER = re.compile(r"\s*(#|[A-Za-z][A-Za-z _-]*:(?!(\s*\S+\s){7}\s*\S))")
 _ROW = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficulty]"
@@ -47,6 +49,29 @@ class Labels:
     names: list[str]
     difficulty: np.ndarray  # (N,): 0, 1, or 2 for an object truncated by a tile
     dropped: int = 0  # Rows left out because they enclose no area.
+
+
+def make_labels(corners: ArrayLike, names: Sequence[str], difficulty: ArrayLike) -> Labels:
+    """Labels from a file's rows, with crossed sides put right and without boxes of no area."""
+    polygons = untangle(np.array(corners, dtype=float).reshape(-1, 4, 2))
+    kept = np.flatnonzero(areas(polygons) > _LEAST_AREA)
+    return Labels(
+        polygons[kept],
+        names=[names[index] for index in kept.tolist()],
+        difficulty=np.array(difficulty, dtype=np.int64)[kept],
+        dropped=len(polygons) - len(kept),
+    )
+
+
+def all_upright(labels: Iterable[Labels]) -> bool:
+    """Whether there are boxes and none is turned. It stops at the first image that has one."""
+    found = False
+    for image in labels:
+        sides = image.polygons - np.roll(image.polygons, 1, axis=1)
+        if (np.abs(sides).min(2) > _LEAST_SLANT).any():
+            return False
+        found |= bool(image.names)
+    return found
 
 
 def order_classes(names: Iterable[str]) -> tuple[str, ...]:
@@ -102,7 +127,7 @@ def _check_class(name: str, classes: Sequence[str] | None) -> None:
 def read_labels(path: Path | str, classes: Sequence[str] | None = None) -> Labels:
     """With `classes`, names come back spelled as they are there, and any other is an error."""
     path = Path(path)
-    rows = []
+    rows: list[tuple[list[float], str, int]] = []
     checked = set()
     for line_number, line in enumerate(text.read_lines(path, MAX_LABEL_LINES), 1):
         if not (fields := line.split()) or _HEADER.match(line):
@@ -114,14 +139,7 @@ def read_labels(path: Path | str, classes: Sequence[str] | None = None) -> Label
                 checked.add(fields[8])
         except (ValueError, GmiouError) as cause:
             raise text.line_error(path, line_number, cause) from None
-    polygons = untangle(np.array([row[0] for row in rows], dtype=float).reshape(-1, 4, 2))
-    kept = np.flatnonzero(areas(polygons) > _LEAST_AREA).tolist()
-    labels = Labels(
-        polygons[kept],
-        names=[rows[index][1] for index in kept],
-        difficulty=np.array([rows[index][2] for index in kept], dtype=np.int64),
-        dropped=len(rows) - len(kept),
-    )
+    labels = make_labels([r[0] for r in rows], [r[1] for r in rows], [r[2] for r in rows])
     return _respell(labels, order_classes(checked) if classes is None else classes)
 
 

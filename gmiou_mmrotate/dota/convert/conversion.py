@@ -1,32 +1,33 @@
 """One conversion: choose the format, read every label, then write."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gmiou_mmrotate.dota.convert.formats import FORMATS
-from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample, class_name
+from gmiou_mmrotate.dota.convert.formats import FORMATS, LabelFormat
+from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample, UnknownFormatError, class_list
 from gmiou_mmrotate.dota.convert.output import staged
 from gmiou_mmrotate.dota.folders import walk
 from gmiou_mmrotate.dota.images import open_scene
-from gmiou_mmrotate.dota.labels import Labels, classes_of
+from gmiou_mmrotate.dota.labels import Labels, all_upright, classes_of
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.errors import GmiouError
 
 _MOST_FAULTS_SHOWN = 10
-_NO_OBJECTS = Labels(np.zeros((0, 4, 2)), [], np.zeros(0, int))
+_NO_LABEL_FILE = Labels(np.zeros((0, 4, 2)), [], np.zeros(0, int))
+_FORMATS_READ = f"gmiou convert reads {'; '.join(row.summary for row in FORMATS.values())}"
 
 
 @dataclass
 class ConvertSummary:
     direction: str
     classes: Sequence[str]
-    images: Counter[str] = field(default_factory=Counter)  # by subset
-    objects: Counter[str] = field(default_factory=Counter)  # by subset
-    notes: list[str] = field(default_factory=list)
+    images: Counter[str]  # by subset
+    objects: Counter[str]  # by subset
+    notes: list[str]
 
 
 def convert(
@@ -34,56 +35,91 @@ def convert(
 ) -> ConvertSummary:
     """Convert a data set into the new or empty folder `out`: all of it, or nothing.
 
-    `classes` are YOLO's names in order, for a source that lacks them or a result that needs them.
+    DOTA becomes YOLO-OBB, and every other format DOTA. `classes` are YOLO's names in order, for a
+    source that lacks them or a result that needs them.
     """
-    if out.exists() and any(not path.name.startswith(".") for path in out.iterdir()):
-        raise GmiouError(f"{out} is not empty: choose a new output folder")
-    files = [source] if source.is_file() else walk(source)
-    names = [source_format] if source_format else FORMATS
-    found = [name for name in names if FORMATS[name].recognises(source, files)]
-    if not found:
-        raise GmiouError(f"{source} has no labels: expected labels/, XML files or labelTxt/")
+    _check_outside(out, source)
+    with staged(out) as stage:
+        files = [source] if source.is_file() else walk(source)
+        try:
+            given = _recognise(source, files, source_format)
+            data = given.find(source, files, class_list(classes or ()))
+        except UnknownFormatError as error:
+            raise GmiouError(f"{error}. {_FORMATS_READ}") from None
+        for folder in {
+            p.parent for subset in data.subsets.values() for p in subset.images.values()
+        }:
+            _check_outside(out, folder)
+        samples = _read_samples(data)
+        classes = data.classes or classes_of(sample.labels for sample in samples if sample.labels)
+        wanted = FORMATS["yolo" if given is FORMATS["dota"] else "dota"]
+        assert wanted.write
+        changes = wanted.write(samples, classes, stage)
+
+    images, objects = Counter(sample.subset for sample in samples), Counter[str]()
+    for sample in samples:
+        objects[sample.subset] += len(sample.labels.names) if sample.labels else 0
+    notes = [*_notes(data, samples), *changes]
+    return ConvertSummary(f"{given.title} to {wanted.title}", classes, images, objects, notes)
+
+
+def _check_outside(out: Path, folder: Path) -> None:
+    """The next program to read the source would take our copies for images of its own."""
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise GmiouError(f"{out} lies in the source, {folder}: choose an output folder outside it")
+
+
+def _recognise(source: Path, files: Sequence[Path], name: str | None) -> LabelFormat:
+    found = [key for key in ([name] if name else FORMATS) if FORMATS[key].recognises(source, files)]
     if len(found) > 1:
         raise GmiouError(f"{source} seems to hold {' and '.join(found)} labels: choose with --from")
-    given, wanted = FORMATS[found[0]], FORMATS["yolo" if found == ["dota"] else "dota"]
-    assert wanted.write
-    data = given.find(source, files)
-    classes = [class_name(name) for name in classes or data.classes or ()]
-    if repeated := [name for name, n in Counter(map(str.casefold, classes)).items() if n > 1]:
-        raise GmiouError(f"two classes would both be {repeated[0]!r}: rename one")
-
-    samples = _read_samples(data, classes or None)
-    labelled = [sample.labels for sample in samples if sample.labels]
-    summary = ConvertSummary(f"{given.title} to {wanted.title}", classes or classes_of(labelled))
-    for sample in samples:
-        summary.images[sample.subset] += 1
-        summary.objects[sample.subset] += len((sample.labels or _NO_OBJECTS).names)
-    summary.notes += [note for subset in data.subsets.values() for note in subset.warnings()]
-    with staged(out) as stage:
-        changes = wanted.write(samples, summary.classes, stage)
-    empty = sum(labels is _NO_OBJECTS for labels in labelled)
-    changes["image(s) have no label file, and are background as in YOLO"] = empty
-    summary.notes += [f"{count:,} {what}" for what, count in changes.items() if count]
-    return summary
+    if not found:
+        kind = f"{FORMATS[name].title} labels" if name else "labels of a known format"
+        raise UnknownFormatError(f"{source} has no images with {kind}")
+    return FORMATS[found[0]]
 
 
-def _read_samples(data: LabelSet, classes: Sequence[str] | None) -> list[Sample]:
-    samples, faults = [], []
+def _read_samples(data: LabelSet) -> list[Sample]:
+    samples, faults, advice = [], [], ""
     for subset, files in data.subsets.items():
         for name, image in files.images.items():
             try:
                 check_file_name(name, "image")
                 with open_scene(image) as scene:
                     sample = Sample(subset, name, image, (scene.width, scene.height))
-                labels = _NO_OBJECTS if files.labels else None
+                labels = _NO_LABEL_FILE if files.labels else None
                 if name in files.labels:
-                    labels = data.read(files.labels[name], sample, classes)
+                    labels = data.read(files.labels[name], sample)
                 samples.append(sample._replace(labels=labels))
             except GmiouError as error:
                 faults.append(str(error))
-    if len(set(faults)) == 1:
-        raise GmiouError(faults[0])
+                if isinstance(error, UnknownFormatError):
+                    advice = f". {_FORMATS_READ}"
+    if len(faults) == 1:
+        raise GmiouError(faults[0] + advice)
     if faults:
-        lines = [f"{len(faults):,} files need mending first:", *faults[:_MOST_FAULTS_SHOWN]]
+        lines = [f"{len(faults):,} files need mending first{advice}:", *faults[:_MOST_FAULTS_SHOWN]]
         raise GmiouError("\n  ".join(lines))
     return samples
+
+
+def _notes(data: LabelSet, samples: Sequence[Sample]) -> Iterator[str]:
+    yield from data.notes
+    for subset, files in data.subsets.items():
+        yield from files.warnings()
+        labels = [sample.labels for sample in samples if sample.subset == subset and sample.labels]
+        where = subset or "the data set"
+        if not labels:
+            yield f"{where} has no labels"
+        elif not any(image.names for image in labels):
+            yield f"{where} has no objects: its label files list none"
+        elif all_upright(labels):
+            yield f"every box in {where} is upright: check that these are the oriented labels"
+    labels = [sample.labels for sample in samples if sample.labels]
+    uses = Counter(sample.image for sample in samples)
+    counts = {
+        "image(s) have no label file, and are background": sum(x is _NO_LABEL_FILE for x in labels),
+        "object(s) have no area and are left out": sum(image.dropped for image in labels),
+        "image(s) are in more than one subset": sum(count > 1 for count in uses.values()),
+    }
+    yield from (f"{count:,} {what}" for what, count in counts.items() if count)

@@ -1,12 +1,10 @@
-"""A data set in any format: its subsets, and the names of its images and classes."""
+"""What passes between a conversion and a label format."""
 
-import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gmiou_mmrotate.dota.folders import IMAGES, DataFolder, subset_of
+from gmiou_mmrotate.dota.folders import DataFolder
 from gmiou_mmrotate.dota.labels import Labels
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.errors import GmiouError
@@ -21,35 +19,30 @@ class Sample(NamedTuple):
 
 
 class LabelSet(NamedTuple):
+    """A data set's files, before any label is read.
+
+    In a subset that has labels, an image with no label file is background.
+    """
+
     subsets: dict[str, DataFolder]  # A set that is not divided has one, named "".
-    read: Callable[[Path, Sample, Sequence[str] | None], Labels]  # label file, image, classes
-    classes: list[str] | None = None
+    read: Callable[[Path, Sample], Labels]  # takes a label file and its image
+    classes: Sequence[str] = ()  # in order, unless the labels alone tell them
+    notes: Sequence[str] = ()
+
+
+class UnknownFormatError(GmiouError):
+    """Labels of a kind that we do not read. The conversion adds the list of those that we do."""
 
 
 def class_name(name: str) -> str:
+    """DOTA separates fields by spaces, so `small vehicle` becomes `small-vehicle`."""
     return check_file_name("-".join(name.split()), "class")
 
 
-def by_subset(paths: Iterable[Path], root: Path) -> dict[str, list[Path]]:
-    """Group by a folder such as `train` or `val2017` anywhere in the path."""
-    groups = defaultdict(list)
-    for path in paths:
-        subsets = map(subset_of, path.parent.relative_to(root).parts)
-        groups[next(filter(None, subsets), "")].append(path)
-    return groups
-
-
-def by_name(paths: Sequence[Path]) -> dict[str, Path]:
-    """Name files by stem. Where stems repeat, the folders that tell them apart go in front."""
-    by_stem = defaultdict(list)
-    for path in dict.fromkeys(paths):
-        by_stem[path.stem].append(path)
-    named: dict[str, Path] = {}
-    for group in by_stem.values():
-        folders = [Path(os.path.abspath(path.parent)) for path in group]  # noqa: PTH100
-        shared = os.path.commonpath(folders)
-        for path, folder in zip(group, folders, strict=True):
-            own = [part for part in folder.relative_to(shared).parts if part != IMAGES]
-            if named.setdefault(name := "_".join([*own, path.stem]), path) != path:
-                raise GmiouError(f"{named[name]} and {path} share a name: rename one")
-    return named
+def class_list(names: Sequence[str]) -> list[str]:
+    classes: dict[str, str] = {}
+    for name in map(class_name, names):
+        if name.casefold() in classes:
+            raise GmiouError(f"two classes would both be {name.casefold()!r}: rename one")
+        classes[name.casefold()] = name
+    return list(classes.values())

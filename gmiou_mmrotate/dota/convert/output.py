@@ -1,6 +1,5 @@
 """The output folder of a conversion: all of it, or nothing."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,38 +7,56 @@ from pathlib import Path
 
 from gmiou_mmrotate.dota.convert.label_set import Sample
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.files import PARTIAL_SUFFIX
-
-
-def place_image(sample: Sample, folder: Path) -> None:
-    """A hard link costs no space and, unlike a symbolic one, survives the source being moved."""
-    folder.mkdir(parents=True, exist_ok=True)
-    target = folder / f"{sample.name}{sample.image.suffix}"
-    try:
-        os.link(sample.image.resolve(), target)
-    except FileExistsError:
-        raise GmiouError(
-            f"{sample.image} differs from another name only in case: rename it"
-        ) from None
-    except OSError:
-        shutil.copyfile(sample.image, target)
+from gmiou_mmrotate.files import PARTIAL_SUFFIX, claim
 
 
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
-    """Build in a hidden folder inside `out`, which may be a mount point, and then move it up."""
-    stage, existed = out / f".convert{PARTIAL_SUFFIX}", out.exists()
-    shutil.rmtree(stage, ignore_errors=True)
+    """Claim `out`, which must be new or empty, and fill it with what the block writes aside.
+
+    The folder that is yielded lies inside `out`, since that may be a mount point.
+    """
+    made = [folder for folder in (out, *out.parents) if not folder.exists()]
+    stage = out / f".convert{PARTIAL_SUFFIX}"
     try:
-        stage.mkdir(parents=True)
-        yield stage
-        for path in list(stage.iterdir()):
-            path.rename(out / path.name)
-    except OSError as error:
-        error.filename = str(out)
-        raise
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-        if not existed:
+        with claim(out):
+            if any(not path.name.startswith(".") for path in out.iterdir()):
+                raise GmiouError(f"{out} is not empty: choose a new output folder")
+            shutil.rmtree(stage, ignore_errors=True)  # what a killed conversion left
+            try:
+                stage.mkdir()
+                yield stage
+                _move_all(stage, out)
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
+    except BaseException as error:
+        for folder in made:
             with suppress(OSError):
-                out.rmdir()
+                folder.rmdir()
+        # A full disk's error names no file, or one that is gone by now.
+        if isinstance(error, OSError) and (
+            not error.filename or stage.name in f"{error.filename}{error.filename2}"
+        ):
+            error.filename = str(out)
+        raise
+
+
+def _move_all(stage: Path, out: Path) -> None:
+    paths = list(stage.iterdir())
+    try:
+        for path in paths:
+            path.rename(out / path.name)
+    except BaseException:
+        for path in paths:
+            if not path.exists():
+                (out / path.name).rename(path)
+        raise
+
+
+def copy_image(sample: Sample, folder: Path) -> None:
+    """Never a link: through one, editing the result would edit the source."""
+    folder.mkdir(parents=True, exist_ok=True)
+    target = folder / f"{sample.name}{sample.image.suffix}"
+    if target.exists():
+        raise GmiouError(f"{sample.image} differs from another name only in case: rename it")
+    shutil.copyfile(sample.image, target)

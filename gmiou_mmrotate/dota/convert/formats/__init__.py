@@ -10,15 +10,23 @@ from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample
 
 class LabelFormat(NamedTuple):
     title: str
-    # Both take the source, which is a folder or one file, and every file in it.
+    summary: str  # for those whose labels are in no known format
+    # Takes the source, which is a folder or one file, and every file in it.
     recognises: Callable[[Path, Sequence[Path]], bool]
-    find: Callable[[Path, Sequence[Path]], LabelSet]
-    # Takes the samples, the classes and an empty folder, and counts the changes that it made.
-    write: Callable[[Sequence[Sample], Sequence[str], Path], dict[str, int]] | None = None
+    # Takes the same, and the classes that the user gave, if any.
+    find: Callable[[Path, Sequence[Path], Sequence[str]], LabelSet]
+    # Takes the samples, the classes and an empty folder. Returns notes on what it had to change.
+    write: Callable[[Sequence[Sample], Sequence[str], Path], list[str]] | None = None
 
 
 FORMATS = {
-    "yolo": LabelFormat("YOLO-OBB", yolo.recognises, yolo.find, yolo.write),
-    "xml": LabelFormat("roLabelImg", voc.recognises, voc.find),
-    "dota": LabelFormat("DOTA", dota.recognises, dota.find, dota.write),
+    "yolo": LabelFormat(
+        "YOLO-OBB", "YOLO-OBB (labels/ beside images/)", yolo.recognises, yolo.find, yolo.write
+    ),
+    "xml": LabelFormat(
+        "VOC XML", "roLabelImg's and CVAT's Pascal VOC XML", voc.recognises, voc.find
+    ),
+    "dota": LabelFormat(
+        "DOTA", "DOTA (labelTxt/ beside images/)", dota.recognises, dota.find, dota.write
+    ),
 }

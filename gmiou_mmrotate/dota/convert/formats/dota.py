@@ -4,33 +4,37 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample
-from gmiou_mmrotate.dota.convert.output import place_image
-from gmiou_mmrotate.dota.folders import IMAGES, LABELS, TILE_LABELS, open_folder
+from gmiou_mmrotate.dota.convert.output import copy_image
+from gmiou_mmrotate.dota.folders import IMAGES, LABELS, TILE_LABELS, open_folder, subset_of
 from gmiou_mmrotate.dota.labels import format_labels, read_labels
 from gmiou_mmrotate.files import write_atomically
 
 
 def recognises(source: Path, files: Sequence[Path]) -> bool:
-    return source.is_dir() and bool(_labelled_folders(source))
+    return source.is_dir() and any(map(_has_labels, [source, *source.iterdir()]))
 
 
-def _labelled_folders(root: Path) -> dict[str, Path]:
-    folders = {"": root, **{folder.name: folder for folder in sorted(root.iterdir())}}
-    return {n: f for n, f in folders.items() if (f / LABELS).is_dir() or (f / TILE_LABELS).is_dir()}
+def _has_labels(folder: Path) -> bool:
+    return (folder / LABELS).is_dir() or (folder / TILE_LABELS).is_dir()
 
 
-def find(root: Path, files: Sequence[Path]) -> LabelSet:
-    folders = _labelled_folders(root)
-    if "" not in folders and (root / "test" / IMAGES).is_dir():
-        folders["test"] = root / "test"  # which often has no labels
-    subsets = {name: open_folder(folder) for name, folder in folders.items()}
-    return LabelSet(subsets, lambda path, _, classes: read_labels(path, classes))
+def find(root: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSet:
+    folders = {"": root} if _has_labels(root) else {}
+    # A folder with the subset's own name comes first, and so keeps it.
+    for folder in sorted(root.iterdir(), key=lambda f: (subset_of(f.name) != f.name, f)):
+        subset = subset_of(folder.name)
+        if not folder.name.startswith((".", "__MACOSX")) and (
+            _has_labels(folder) or (subset and (folder / IMAGES).is_dir())
+        ):
+            folders[subset if subset and subset not in folders else folder.name] = folder
+    subsets = {name: open_folder(folders[name]) for name in sorted(folders)}
+    return LabelSet(subsets, lambda path, _: read_labels(path, classes or None), classes)
 
 
-def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> dict[str, int]:
+def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[str]:
     for sample in samples:
-        place_image(sample, out / sample.subset / IMAGES)
+        copy_image(sample, out / sample.subset / IMAGES)
         if sample.labels:
             path = out / sample.subset / LABELS / f"{sample.name}.txt"
             write_atomically(path, format_labels(sample.labels))
-    return {}
+    return []

@@ -1,0 +1,88 @@
+import errno
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gmiou_mmrotate.cli import main
+from tests.dota.convert.sets import (
+    DOTA,
+    IMAGE,
+    NAMES,
+    ULTRALYTICS,
+    convert,
+    labels_in,
+    subsets_in,
+)
+
+
+def test_an_output_folder_in_use_is_left_alone(capsys):
+    Path("out").mkdir()
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 0
+    assert convert({"labels/train/a.txt": ""}) == 1
+    assert "not empty" in capsys.readouterr().err and labels_in("out/train") == {"a": DOTA}
+
+
+@pytest.mark.parametrize(
+    ("fault", "line"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), "gmiou: out: No space left\n"),
+        (KeyboardInterrupt(), "gmiou: interrupted\n"),
+    ],
+)
+def test_a_stopped_conversion_leaves_nothing(monkeypatch, capsys, fault, line):
+    def fail(*_):
+        raise fault
+
+    monkeypatch.setattr("shutil.copyfile", fail)
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) != 0
+    assert capsys.readouterr().err == line and not Path("out").exists()
+
+
+def test_writing_to_a_converted_image_leaves_the_source():
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 0
+    Path("out/train/images/a.png").write_bytes(b"edited")
+    assert Path("set/images/train/a.png").read_bytes() == IMAGE
+
+
+def test_a_second_conversion_into_a_busy_folder_is_refused(monkeypatch, capsys):
+    copy, statuses = shutil.copyfile, []
+
+    def copy_and_start_another(source, target):
+        copy(source, target)
+        statuses.append(convert({}))
+
+    monkeypatch.setattr("shutil.copyfile", copy_and_start_another)
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 0
+    assert statuses == [1, 1] and "another gmiou command" in capsys.readouterr().err
+    assert subsets_in("out") == {"train": ["a"], "val": ["b.c"]}
+
+
+def test_a_stop_between_two_subsets_leaves_neither(monkeypatch):
+    rename = Path.rename
+
+    def rename_one(path, target):
+        if target.parent.name == "out" and any(Path("out").glob("[!.]*")):
+            raise KeyboardInterrupt
+        rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", rename_one)
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 130
+    assert not Path("out").exists()
+
+
+def test_what_a_killed_conversion_left_is_cleared():
+    Path("out/.convert.partial/old").mkdir(parents=True)
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 0
+    assert subsets_in("out") == {"train": ["a"], "val": ["b.c"]}
+
+
+@pytest.mark.parametrize(
+    ("source", "out"), [("set", "set/new"), ("set/d.yaml", "set/images/val/x/y")]
+)
+def test_the_result_never_goes_into_the_source(capsys, source, out):
+    assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 0
+    before = sorted(Path("set").rglob("*"))
+    assert main(["convert", source, "--out", out]) == 1
+    assert "lies in the source" in capsys.readouterr().err
+    assert sorted(Path("set").rglob("*")) == before
