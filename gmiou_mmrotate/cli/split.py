@@ -10,7 +10,7 @@ from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
 from gmiou_mmrotate.dota.folders import DataFolder, gather_files
 from gmiou_mmrotate.dota.manifest import MANIFEST
 from gmiou_mmrotate.dota.split import SplitSummary, Tiling, split_files
-from gmiou_mmrotate.dota.split.releases import open_download
+from gmiou_mmrotate.dota.split.releases import open_release
 from gmiou_mmrotate.errors import GmiouError
 
 _MOST_FAILURES_SHOWN = 20
@@ -113,7 +113,7 @@ def _tiling(args: Namespace) -> Tiling:
 
 def _inputs(args: Namespace) -> dict[Path, DataFolder]:
     if args.dota:
-        subsets = open_download(args.dota, args.dota_version)
+        subsets = open_release(args.dota, args.dota_version)
         return {args.out / name: files for name, files in subsets.items()}
     return {args.out: gather_files(args.images, args.labels or [])}
 

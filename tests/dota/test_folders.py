@@ -1,11 +1,8 @@
-import zipfile
-
 import cv2
 import numpy as np
 import pytest
 
 from gmiou_mmrotate.dota.folders import open_folder, subset_folders, subset_of
-from gmiou_mmrotate.dota.split.releases import open_download
 from gmiou_mmrotate.errors import GmiouError
 
 
@@ -93,68 +90,3 @@ def test_subsets_go_by_several_names(tmp_path):
         "train": [tmp_path / "train"],
         "val": [tmp_path / "val", tmp_path / "Valid"],
     }
-
-
-DOWNLOAD = [
-    "train/images/images/P0.png",
-    "train/images/1/images/P0.png",
-    "train/images/part2/images/P1.png",
-    "train/images/__MACOSX/P9.png",
-    *(
-        f"train/{folder}/P{number}.txt"
-        for number in (0, 1)
-        for folder in (
-            "labelTxt-v1.0/labelTxt",
-            "labelTxt-v1.0/trainset_reclabelTxt",
-            "labelTxt-v1.0/Train_Task2_gt",
-            "labelTxt-v1.5/DOTA-v1.5_train",
-            "labelTxt-v1.5/DOTA-v1.5_train_hbb",
-            "meta",
-        )
-    ),
-    "val/images/P2.png",
-    "val/labelTxt-v1.0/P2.txt",
-    "val/labelTxt-v1.5/P2.txt",
-    "test/images/part1/P3.png",
-    "test/test_info.json",
-]
-
-
-@pytest.fixture
-def download(tmp_path):
-    for name in DOWNLOAD:
-        lay_out(tmp_path / "DOTA-v1.5 hbb", name, content=name if name.endswith("txt") else "x")
-    return tmp_path / "DOTA-v1.5 hbb"
-
-
-@pytest.mark.parametrize(
-    ("version", "labels"),
-    [(None, "labelTxt-v1.0/labelTxt"), ("1.5", "labelTxt-v1.5/DOTA-v1.5_train")],
-)
-def test_a_download_as_it_unpacks(download, version, labels):
-    subsets = open_download(download, version)
-    scenes = {name: list(files.images) for name, files in subsets.items()}
-    assert scenes == {"train": ["P0", "P1"], "val": ["P2"], "test": ["P3"]}
-    assert subsets["train"].labels["P1"] == download / "train" / labels / "P1.txt"
-    assert subsets["test"].labels == {}
-
-
-def test_test_scenes_in_a_folder_called_images(download):
-    (download / "test").rename(download / "images")
-    assert list(open_download(download)["test"].images) == ["P3"]
-
-
-def test_faults_in_a_download(download):
-    with pytest.raises(GmiouError, match="no train, val or test"):
-        open_download(download / "val")
-    with pytest.raises(GmiouError, match=r"no oriented v2\.0 labels"):
-        open_download(download, "2.0")
-    with zipfile.ZipFile(download / "test/images/part2.zip", "w") as archive:
-        archive.writestr("images/P4.png", "x")
-    with pytest.raises(GmiouError, match=r"part2\.zip is not unpacked"):
-        open_download(download)
-    lay_out(download, "test/images/images/P4.png")
-    assert list(open_download(download)["test"].images) == ["P3", "P4"]
-    lay_out(download, "train/images/1/images/P0.png", content="another")
-    with pytest.raises(GmiouError, match="differ but share a name"):
-        open_download(download)
