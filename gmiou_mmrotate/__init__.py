@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gmiou_mmrotate import registry
+from gmiou_mmrotate import caches, registry
 from gmiou_mmrotate.errors import GmiouError
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
+caches.provide_caches()
 registry.install()
 
 
