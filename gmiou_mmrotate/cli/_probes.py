@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gmiou_mmrotate
+from gmiou_mmrotate.errors import GmiouError
 
 # Each OpenMMLab package, and the distributions that write to its folder.
 _DISTRIBUTIONS = {
@@ -62,7 +63,7 @@ def examine() -> Iterator[Finding]:
         yield (torch := _try("torch", _torch, _STACK))
         if not torch.fix:
             yield _try("Device", _device, "check the GPU's driver with nvidia-smi")
-            yield _try("Rotated ops", _rotated_ops, "reinstall numba or, on a GPU, triton")
+            yield _try("Rotated ops", _rotated_ops, "pip install --force-reinstall numba")
     if not has_openmmlab:
         yield Finding("OpenMMLab", 'not installed; to train or predict, pip install ".[stack]"')
         return
@@ -150,21 +151,19 @@ def _rotated_ops() -> str:
     import torch
 
     from gmiou_mmrotate import ops
-    from gmiou_mmrotate.ops.backends import OLDEST_TRITON, has_triton
 
-    on_gpu = torch.cuda.is_available()
-    if on_gpu and has_triton():
-        _require_c_compiler()
-        kernels = f"Triton {_version('triton')} on CUDA"
-    elif on_gpu:
-        oldest = ".".join(map(str, OLDEST_TRITON))
-        kernels = f"Numba on the CPU, which is slower; the GPU kernels need Triton {oldest}"
-    else:
-        kernels = "Numba on the CPU"
-    boxes = torch.tensor([[0, 0, 4, 2, 0.5], [0, 0, 2, 2, 0.5]], device="cuda" if on_gpu else "cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    try:
+        choices = [ops.backends.choose(device) for device in gpus or ["cpu"]]
+    except GmiouError as error:
+        raise _Fault(str(error), "unset GMIOU_KERNELS") from None
+    boxes = torch.tensor([[0, 0, 4, 2, 0.5], [0, 0, 2, 2, 0.5]])
     if not abs((iou := ops.box_iou(boxes, boxes)[0, 1].item()) - 0.5) < 1e-4:
-        raise ArithmeticError(f"{kernels} gives an IoU of {iou} for 0.5")
-    return kernels
+        raise ArithmeticError(f"Numba gives an IoU of {iou} for 0.5")
+    if failed := next((choice for choice in choices if choice.failed), None):
+        _require_c_compiler()
+        raise _Fault(str(failed), "reinstall triton, or set GMIOU_KERNELS=cpu to do without it")
+    return "; ".join(dict.fromkeys(map(str, choices)))
 
 
 def _mmcv_ops() -> str:
@@ -175,6 +174,7 @@ def _mmcv_ops() -> str:
 
 
 def _plugin() -> str:
-    for name in gmiou_mmrotate.registry.NAMES:
-        gmiou_mmrotate.registry.resolve(name)
+    # The public names are imported on first use.
+    for name in dir(gmiou_mmrotate):
+        getattr(gmiou_mmrotate, name)
     return "loads"

@@ -1,5 +1,6 @@
 """IoU and NMS of rotated boxes."""
 
+from math import inf
 from typing import Literal
 
 import torch
@@ -57,7 +58,7 @@ def nms(
     """The indices of the boxes (N, 5) that greedy NMS keeps, best first.
 
     A kept box drops the worse ones of its label whose IoU with it exceeds `iou_threshold`. Equal
-    scores rank in index order.
+    scores rank in index order, and NaN ranks last.
     """
     check_boxes(boxes=boxes)
     columns = {"scores": scores} if labels is None else {"scores": scores, "labels": labels}
@@ -68,7 +69,7 @@ def nms(
         raise ValueError(f"iou_threshold must be at least 0, got {iou_threshold}")
     kernels = backends.kernels_for(common_device(boxes, *columns.values()))
     boxes = boxes.to(_working_type(boxes)).contiguous()
-    ranking = scores.argsort(descending=True, stable=True)
+    ranking = scores.nan_to_num(-inf, inf, -inf).argsort(descending=True, stable=True)
     if len(boxes) == 0:
         return ranking
     if labels is None:

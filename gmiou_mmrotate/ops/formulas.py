@@ -28,8 +28,15 @@ def may_meet(a: Box, b: Box) -> Real:
     return (xp.abs(a[0] - b[0]) < a[2] + b[2]) & (xp.abs(a[1] - b[1]) < a[3] + b[3])
 
 
+def holds_centre(box: Box, other: Box) -> Real:
+    x, y, _, _, half_w, half_h, cos, sin = box
+    dx = other[0] - x
+    dy = other[1] - y
+    return (xp.abs(dx * cos + dy * sin) < half_w) & (xp.abs(dy * cos - dx * sin) < half_h)
+
+
 def _shared_length(distance: Real, half_a: Real, half_b: Real) -> Real:
-    # In this form, anchors of one size that contain an object tie exactly.
+    # In this form, the length within a longer box does not depend on where in it.
     length = xp.minimum(half_a + half_b - xp.abs(distance), 2.0 * xp.minimum(half_a, half_b))
     return xp.where(xp.abs(distance) < half_a + half_b, length, 0.0)
 
@@ -39,7 +46,8 @@ def _rotated_intersection(a: Box, b: Box) -> Real:
     bx, by, _, _, bw, bh, b_cos, b_sin = b
     dx = ax - bx
     dy = ay - by
-    cos = a_cos * b_cos + a_sin * b_sin
+    # Rounded above 1, the cosine would keep a box from lying within itself.
+    cos = xp.clamp(a_cos * b_cos + a_sin * b_sin, -1.0, 1.0)
     sin = a_sin * b_cos - a_cos * b_sin
     # In b's frame, a's corners are (x, y) ± (px, py) and (x, y) ± (qx, qy).
     x = dx * b_cos + dy * b_sin
@@ -78,5 +86,5 @@ def overlap(a: Box, b: Box, horizontal: bool, over_first: bool) -> Real:
         common = _rotated_intersection(a, b)
         area_a = 4.0 * (a[4] * a[5])
         area_b = 4.0 * (b[4] * b[5])
-    ratio = common / (area_a if over_first else area_a + area_b - common)
+    ratio = xp.divide(common, area_a if over_first else area_a + area_b - common)
     return xp.where(ratio > 0.0, xp.minimum(ratio, 1.0), 0.0)

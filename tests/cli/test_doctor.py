@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import gmiou_mmrotate
 from gmiou_mmrotate.cli import _probes, main
 from gmiou_mmrotate.ops import backends
 
@@ -98,12 +99,35 @@ def test_a_gpu_hidden_on_purpose(unseen_gpu, monkeypatch, capsys):
     assert doctor(capsys)[0] == 0
 
 
-def test_no_c_compiler_for_triton(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(_probes, "_device", lambda: "a GPU")
-    monkeypatch.setattr(backends, "has_triton", lambda: True)
+@pytest.fixture
+def failed_trial(monkeypatch):
+    """Two GPUs, on the second of which the kernels fail."""
+    choose = backends.choose
+    wrong = backends.Choice(choose("cpu").kernels, "Triton's NMS differs", failed=True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(_probes, "_device", lambda: "two GPUs")
+    monkeypatch.setattr(backends, "choose", lambda on: wrong if on == "cuda:1" else choose("cpu"))
+
+
+def test_kernels_that_fail_their_trial(failed_trial, monkeypatch, capsys):
+    monkeypatch.setattr(_probes, "_require_c_compiler", lambda: None)
+    status, report = doctor(capsys)
+    assert status == 1
+    assert "Triton's NMS differs" in report
+    assert "GMIOU_KERNELS=cpu" in report
+
+
+def test_no_c_compiler_for_triton(failed_trial, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
     monkeypatch.delenv("CC", raising=False)
     fault = next(finding for finding in _probes.examine() if finding.fix)
     assert "no C compiler" in fault.state
     assert "gcc" in fault.fix
+
+
+def test_a_public_name_that_does_not_load(monkeypatch, capsys):
+    monkeypatch.delitem(vars(gmiou_mmrotate), "Detector", raising=False)
+    monkeypatch.setitem(sys.modules, "gmiou_mmrotate.inference.detector", None)
+    status, report = doctor(capsys)
+    assert status == 1
+    assert report.partition("fix:")[0].splitlines()[-2].startswith("Plugin ")

@@ -41,6 +41,12 @@ def instrument_interpreter(monkeypatch):
     builder = interpreter.InterpreterBuilder
     monkeypatch.setattr(builder, "create_masked_load", checked(builder.create_masked_load, 0))
     monkeypatch.setattr(builder, "create_masked_store", checked(builder.create_masked_store, 1))
+    atomic = builder.create_atomic_rmw
+
+    def atomic_in_bounds(self, kind, *arguments):
+        return checked(lambda self, *rest: atomic(self, kind, *rest), 1)(self, *arguments)
+
+    monkeypatch.setattr(builder, "create_atomic_rmw", atomic_in_bounds)
 
 
 @pytest.fixture(autouse=True)

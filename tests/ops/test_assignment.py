@@ -7,6 +7,8 @@ import torch
 from gmiou_mmrotate import ops
 from tests.boxes import random_boxes, retina_anchors
 
+TIE = 0.9999
+
 
 def make_batch(side, counts, device):
     """Anchors, level sizes and a batch in which every seventh box is an ignore region."""
@@ -49,6 +51,9 @@ def check_against_mmdet(side, counts, horizontal, rescue, device):
         overlaps[:, hidden_by(boxes[regions], anchors, horizontal)] = -1
         expected = mmdet.assign_wrt_overlaps(overlaps, objects)
         rows = torch.where(expected.gt_inds > 0, expected.labels, expected.gt_inds - 1)
+        for row, iou in zip(objects, overlaps, strict=True):
+            if rescue is not None and iou.max() >= max(rescue, 1e-30):
+                rows[iou >= TIE * iou.max()] = row  # mmdet asks for equal bits
         assert torch.equal(matches[image].long(), rows)
         torch.testing.assert_close(ious[image], expected.max_overlaps, atol=1e-6, rtol=0)
     assert {ops.NEITHER, ops.BACKGROUND} < set(matches.unique().tolist())
@@ -58,6 +63,11 @@ def check_against_mmdet(side, counts, horizontal, rescue, device):
 @pytest.mark.parametrize(("horizontal", "rescue"), [(True, 0.0), (False, 0.3), (True, None)])
 def test_max_iou_agrees_with_mmdet(horizontal, rescue, device):
     check_against_mmdet(40, (8, 0, 2), horizontal, rescue, device)
+
+
+def test_a_crowded_image_agrees_with_mmdet(device):
+    """On a GPU, several programs share its boxes."""
+    check_against_mmdet(24, (70,), True, 0.0, device)
 
 
 @pytest.mark.parametrize("horizontal", [True, False])
@@ -75,9 +85,9 @@ def literal_atss(anchors, sizes, boxes, topk):
         distances = dx * dx + dy * dy
         near = [level[np.argsort(distances[level], kind="stable")[:topk]] for level in levels]
         near = np.sort(np.concatenate(near))
-        threshold = ious[row, near].mean() + ious[row, near].std(ddof=1)
+        threshold = TIE * (ious[row, near].mean() + ious[row, near].std(ddof=1))
         u, v = dx * np.cos(angle) + dy * np.sin(angle), dy * np.cos(angle) - dx * np.sin(angle)
-        best = near[ious[row, near].argmax()]
+        best = near[ious[row, near] >= TIE * ious[row, near].max()][0]
         for a in near:
             inside = abs(u[a]) < w / 2 and abs(v[a]) < h / 2
             if ious[row, a] > 0 and (a == best or (inside and ious[row, a] >= threshold)):
@@ -109,6 +119,41 @@ def test_adaptive_agrees_with_the_literal_rule(device):
 @pytest.mark.parametrize("topk", [1, 9, 81, 128])
 def test_adaptive_agrees_with_the_literal_rule_at_full_size(topk, device):
     check_against_atss(1024 if device == "cuda" else 512, (20, 0, 11), topk, device)
+
+
+@pytest.mark.parametrize("horizontal", [True, False])
+@pytest.mark.parametrize("corner", [0, 904])
+def test_anchors_of_one_area_around_a_small_object_tie(corner, horizontal, device):
+    anchors, sizes = retina_anchors(40)
+    anchors[:, :2] += corner
+    # As in MMRotate, the sides come from rounded corners, so the areas differ in their last bits.
+    anchors[:, 2:4] = (anchors[:, :2] + anchors[:, 2:4] / 2) - (
+        anchors[:, :2] - anchors[:, 2:4] / 2
+    )
+    box = torch.tensor([[corner + 21.5, corner + 21.5, 12, 6, 0]])
+    within = ((anchors[:, :2] - box[:, :2]).abs() <= (anchors[:, 2:4] - box[:, 2:4]) / 2).all(1)
+    tied = (within & (anchors[:, 2:4].prod(1).round() == 32 * 32)).nonzero().view(-1).tolist()
+    assert len(tied) == 18
+    assert len(anchors[tied, 2:4].double().prod(1).unique()) > 1
+
+    batch = [each.to(device) for each in (box, torch.tensor([0, 1]), torch.tensor([False]))]
+    matches, _ = ops.assign_max_iou(anchors.to(device), *batch, horizontal=horizontal)
+    assert (matches[0] == 0).nonzero().view(-1).tolist() == tied
+    # No centre is within the object, so it keeps only its best candidate: the first of the tied.
+    batch[0][0, 3] = 4
+    matches, _ = ops.assign_adaptive(anchors.to(device), sizes, *batch, horizontal=horizontal)
+    nearest = (anchors[:, :2] == corner + 24).all(1).nonzero()[0].item()
+    assert (matches[0] == 0).nonzero().view(-1).tolist() == [nearest]
+
+
+def test_boxes_that_belong_to_no_image_take_no_anchor(device):
+    anchors, sizes, (boxes, offsets, ignored) = make_batch(32, (1, 2, 1), device)
+    batch = boxes, offsets[1:3], ignored
+    for matches, _ in (
+        ops.assign_max_iou(anchors, *batch),
+        ops.assign_adaptive(anchors, sizes, *batch),
+    ):
+        assert set(matches[matches >= 0].tolist()) == {1, 2}
 
 
 @pytest.fixture(params=["max_iou", "adaptive"])

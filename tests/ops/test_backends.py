@@ -1,17 +1,22 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import gmiou_mmrotate
 from gmiou_mmrotate import ops
-from gmiou_mmrotate.ops import backends
+from gmiou_mmrotate.ops import backends, trial
+from gmiou_mmrotate.ops.layout import AnchorsAndBoxes
 from tests.boxes import random_boxes, retina_anchors
 
 
@@ -59,12 +64,6 @@ def test_forked_loader_workers_can_use_the_ops():
     assert list(loader) == [expected]
 
 
-def test_a_gpu_without_triton_uses_the_cpu_and_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.warns(UserWarning, match="triton 3.6"):
-        assert backends.kernels_for.__wrapped__(torch.device("cuda")).__name__.endswith(".cpu")
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU itself")
 def test_triton_kernels_pass_the_same_tests_under_the_interpreter(triton):
     if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
@@ -75,7 +74,8 @@ def test_triton_kernels_pass_the_same_tests_under_the_interpreter(triton):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU itself")
-def test_triton_kernels_compile_for_hopper_once_for_all_sizes(triton, monkeypatch):
+@pytest.mark.parametrize("capability", [75, 90])
+def test_triton_kernels_compile_once_for_all_sizes(capability, triton, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     from gmiou_mmrotate.ops import cuda
@@ -85,21 +85,70 @@ def test_triton_kernels_compile_for_hopper_once_for_all_sizes(triton, monkeypatc
     def compile_only(self, *arguments, warmup, **options):
         compiled.add(run(self, *arguments, warmup=True, **options))
 
-    hopper = SimpleNamespace(
-        get_current_device=lambda: 0,
+    gpu = SimpleNamespace(
+        get_current_device=lambda: capability,  # Triton keeps a target for each device
         get_current_stream=lambda device: 0,
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
-    monkeypatch.setattr(triton.runtime.driver, "_active", hopper)
+    monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
     monkeypatch.setattr(triton.JITFunction, "run", compile_only)
     for count in (1, 16, 33):
         boxes, anchors = random_boxes(count + 1)[1:], retina_anchors(32)[0][count:]
         order = torch.arange(count)
-        batch = anchors, boxes, torch.tensor([0, count]).int(), order > 9
+        batch = AnchorsAndBoxes(anchors, boxes, torch.tensor([0, count]).int(), order > 9)
         cuda.pairwise_iou(anchors, boxes, False, False)
         cuda.aligned_iou(boxes.double(), boxes.double(), False, True)
         cuda.survivors(boxes, order, order.int(), 0.1)
-        cuda.match_anchors(*batch, cuda.hide_anchors(*batch, True, 0.5), True, 0.5, 0.4, 0.0)
-        cuda.nearest_anchors(*batch[:3], order, anchors, count)
-    assert len(compiled) == len({kernel.name for kernel in compiled}) == 9
+        cuda.match_max_iou(batch, True, 0.5, 0.5, 0.4, 0.0)
+        cuda.match_adaptive(batch, True, 0.5, (len(anchors) - count, count), count)
+    by_name = {kernel.name: kernel for kernel in compiled}
+    assert len(compiled) == len(by_name)
+    assert set(by_name) == kernel_names()
     assert all(kernel.asm["cubin"] for kernel in compiled)
+    assert all(f".target sm_{capability}" in kernel.asm["ptx"] for kernel in compiled)
+    for name in ("_pairwise", "_compare", "_match", "_rescue", "_claim_candidates"):
+        assert "div.rn.f32" in by_name[name].asm["ptx"]  # the exact division
+
+
+def kernel_names():
+    files = (Path(ops.__file__).parent / "cuda").glob("*.py")
+    return {name for file in files for name in re.findall(r"@kernel\ndef (\w+)", file.read_text())}
+
+
+@pytest.fixture
+def launches(triton, monkeypatch):
+    """The name and grid of each Triton kernel that is launched. None of them runs."""
+    noted = []
+    monkeypatch.setattr(
+        triton.JITFunction, "run", lambda self, *_, grid, **__: noted.append((self.__name__, grid))
+    )
+    monkeypatch.setattr(backends, "kernels_for", lambda _: import_module("gmiou_mmrotate.ops.cuda"))
+    return noted
+
+
+def test_the_trial_launches_every_kernel(launches):
+    for job in trial.jobs(torch.device("cpu")).values():
+        job(import_module("gmiou_mmrotate.ops.cuda"))
+    assert {name for name, _ in launches} == kernel_names()
+    assert dict(launches)["_match"][2] > 1
+
+
+def test_an_assigner_takes_six_launches_and_shares_out_a_crowd(launches):
+    class NotingTorch(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if not (op.is_view or "empty" in str(op)):
+                launches.append((str(op), None))
+            return op(*args, **(kwargs or {}))
+
+    anchors, sizes = retina_anchors(64)
+    batch = random_boxes(2000), torch.tensor([0, 2000]).int(), torch.zeros(2000).bool()
+    for assign in (
+        partial(ops.assign_adaptive, anchors, sizes),
+        partial(ops.assign_max_iou, anchors),
+    ):
+        assign(*batch)
+        launches.clear()
+        with NotingTorch():
+            assign(*batch)
+        assert len(launches) == 6
+    assert dict(launches)["_match"][2] == 16

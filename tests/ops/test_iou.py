@@ -65,6 +65,12 @@ def test_matrix_agrees_with_shapely(shape, mode, horizontal, device):
     assert (ious[expected == 0] == 0).all()
 
 
+@pytest.mark.parametrize("horizontal", [False, True])
+def test_a_box_overlaps_itself_by_exactly_one(horizontal, device):
+    boxes = random_boxes(500).to(device)
+    assert (ops.box_iou(boxes, boxes, aligned=True, horizontal=horizontal) == 1).all()
+
+
 def test_collinear_edges(device):
     a = random_boxes(300, 100)
     b, slide = a.clone(), torch.linspace(-1, 1, 300) * a[:, 2]

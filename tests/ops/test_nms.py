@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 import warnings
 from functools import partial
 
@@ -82,6 +83,31 @@ def test_a_broken_box_harms_no_other(device):
     rows = [[math.nan, 0, 9, 9, 0], [0, 0, 0, 0, 0], [0, 0, 9, 9, 0], [1, 0, 9, 9, 0]]
     boxes = torch.tensor(rows, dtype=torch.float64, device=device)
     assert ops.nms(boxes, torch.ones(4, device=device), 0.1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_nan_score_ranks_last(labelled, device):
+    boxes = torch.tensor([[x, 0, 9.0, 9, 0] for x in (0, 1, 50, 100, 150)], device=device)
+    scores = torch.tensor([math.nan, 0.9, -math.nan, -5, math.inf], device=device)
+    labels = torch.zeros(5, device=device).long() if labelled else None
+    assert ops.nms(boxes, scores, 0.1, labels).tolist() == [4, 1, 3, 2]
+
+
+def test_a_dense_tile_at_full_size(device):
+    """Thirty boxes on each of 10,000 objects."""
+    generator = torch.Generator().manual_seed(0)
+    objects = torch.tensor(
+        [[x, y, 8, 4, 0.5] for x in range(0, 1000, 10) for y in range(0, 1000, 10)]
+    )
+    boxes = objects.repeat(30, 1) + 0.2 * torch.rand(300_000, 5, generator=generator)
+    scores = torch.randperm(300_000, generator=generator).float()
+    ops.nms(boxes[:2].to(device), scores[:2].to(device), 0.1)
+    tracemalloc.start()  # it sees NumPy's arrays
+    kept = ops.nms(boxes.to(device), scores.to(device), 0.1).cpu()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sorted(scores[kept].tolist()) == sorted(scores.view(30, -1).amax(0).tolist())
+    assert peak < 200 * len(boxes)
 
 
 def test_empty_input(device):

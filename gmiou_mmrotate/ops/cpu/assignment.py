@@ -1,4 +1,4 @@
-"""Anchor assignment under Numba, one object at a time."""
+"""Ignore regions and max-IoU assignment under Numba, one box at a time."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,12 +10,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gmiou_mmrotate.ops.cpu.common import array, box_at, kernel, neighbours, overlap, tabulate
-from gmiou_mmrotate.ops.layout import BACKGROUND, NEITHER
+from gmiou_mmrotate.ops.layout import BACKGROUND, NEITHER, TIE, AnchorsAndBoxes
 
 
-def _rows_by_image(offsets: Tensor, wanted: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    for start, stop in pairwise(offsets.tolist()):
+def rows_by_image(batch: AnchorsAndBoxes, ignored: bool) -> Iterator[NDArray[Any]]:
+    """Each image's rows of ignore regions, or else of objects."""
+    wanted = array(batch.ignored) == ignored
+    for start, stop in pairwise(batch.offsets.tolist()):
         yield np.arange(len(wanted))[start:stop][wanted[start:stop]]
+
+
+def _tables(batch: AnchorsAndBoxes) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    return *tabulate(array(batch.anchors)), tabulate(array(batch.boxes))[0]
 
 
 @kernel
@@ -36,22 +42,14 @@ def _hide(
                 ious[found[k]] = -1
 
 
-def hide_anchors(
-    anchors: Tensor,
-    boxes: Tensor,
-    offsets: Tensor,
-    ignored: Tensor,
-    horizontal: bool,
-    threshold: float,
-) -> Tensor:
+def hide_anchors(batch: AnchorsAndBoxes, horizontal: bool, threshold: float) -> NDArray[Any]:
     """(B, A): -1 where an ignore region covers more than `threshold` of the anchor, else 0."""
-    ious = np.zeros((len(offsets) - 1, len(anchors)), np.float32)
-    if ignored.any():
-        tables = *tabulate(array(anchors)), tabulate(array(boxes))[0]
-        found = np.empty(len(anchors), np.int64)
-        for image, rows in enumerate(_rows_by_image(offsets, array(ignored))):
+    ious = np.zeros(batch.shape, np.float32)
+    if threshold > 0 and batch.ignored.any():
+        tables, found = _tables(batch), np.empty(len(batch.anchors), np.int64)
+        for image, rows in enumerate(rows_by_image(batch, ignored=True)):
             _hide(*tables, rows, horizontal, np.float32(threshold), found, ious[image])
-    return torch.from_numpy(ious).to(anchors.device)
+    return ious
 
 
 @kernel
@@ -82,85 +80,28 @@ def _match(
                     ious[anchor], closest[anchor] = found_ious[k], row
         if peak > 0 and peak >= rescue:
             for k in range(count):
-                if found_ious[k] == peak:
+                if found_ious[k] >= TIE * peak:
                     rescued[found[k]] = row
 
 
-def match_anchors(
-    anchors: Tensor,
-    boxes: Tensor,
-    offsets: Tensor,
-    ignored: Tensor,
-    hidden: Tensor,
+def match_max_iou(
+    batch: AnchorsAndBoxes,
     horizontal: bool,
+    ignore_iof: float,
     positive: float,
     negative: float,
     rescue: float,
 ) -> tuple[Tensor, Tensor]:
-    """The max-IoU matches and IoUs. `hidden`, from `hide_anchors`, is overwritten."""
-    tables = *tabulate(array(anchors)), tabulate(array(boxes))[0]
-    scratch = np.empty(len(anchors), np.int64), np.empty(len(anchors), np.float32)
-    ious = array(hidden)
+    tables = _tables(batch)
+    scratch = np.empty(len(batch.anchors), np.int64), np.empty(len(batch.anchors), np.float32)
+    ious = hide_anchors(batch, horizontal, ignore_iof)
     closest, rescued = np.full((2, *ious.shape), BACKGROUND, np.int32)
-    for image, rows in enumerate(_rows_by_image(offsets, ~array(ignored))):
+    for image, rows in enumerate(rows_by_image(batch, ignored=False)):
         results = ious[image], closest[image], rescued[image]
         _match(*tables, rows, horizontal, np.float32(rescue), *scratch, *results)
     matches = np.full_like(closest, NEITHER)
     matches[(ious >= 0) & (ious < np.float32(negative))] = BACKGROUND
     np.copyto(matches, closest, where=ious >= np.float32(positive))
     np.copyto(matches, rescued, where=rescued >= 0)
-    return torch.from_numpy(matches).to(hidden.device), torch.from_numpy(ious).to(hidden.device)
-
-
-@kernel
-def _nearest(
-    anchors: NDArray[Any],
-    boxes: NDArray[Any],
-    members: NDArray[Any],
-    extents: NDArray[Any],
-    bounds: NDArray[Any],
-    distances: NDArray[Any],
-    nearest: NDArray[Any],
-) -> None:
-    last = nearest.shape[1] - 1
-    for row in range(len(boxes)):
-        x, y = boxes[row, 0], boxes[row, 1]
-        first = 0
-        for run in range(len(members)):
-            dx = max(extents[run, 0] - x, x - extents[run, 2], np.float32(0))
-            dy = max(extents[run, 1] - y, y - extents[run, 3], np.float32(0))
-            bounds[run] = dx * dx + dy * dy
-            if bounds[run] < bounds[first]:
-                first = run
-        # Beginning at the closest run rules out nearly all the others.
-        for step in range(len(members)):
-            run = first + step - (len(members) if first + step >= len(members) else 0)
-            if not bounds[run] <= distances[row, last]:
-                continue
-            for anchor in range(members[run, 0], members[run, -1] + 1):
-                dx, dy = anchors[anchor, 0] - x, anchors[anchor, 1] - y
-                distance = dx * dx + dy * dy
-                place = last
-                while place >= 0 and (
-                    distance < distances[row, place]
-                    or (distance == distances[row, place] and anchor < nearest[row, place])
-                ):
-                    if place < last:
-                        distances[row, place + 1] = distances[row, place]
-                        nearest[row, place + 1] = nearest[row, place]
-                    distances[row, place], nearest[row, place] = distance, anchor
-                    place -= 1
-
-
-def nearest_anchors(
-    anchors: Tensor, boxes: Tensor, firsts: Tensor, members: Tensor, extents: Tensor, topk: int
-) -> Tensor:
-    """(G, levels * topk): each level's anchors nearest to each box, or -1 where it runs out."""
-    levels = []
-    for start, stop in pairwise(firsts.tolist()):
-        distances = np.full((len(boxes), topk), np.inf, np.float32)
-        levels.append(np.full((len(boxes), topk), -1, np.int64))
-        runs = array(members[start:stop]), array(extents[start:stop])
-        bounds = np.empty(stop - start, np.float32)
-        _nearest(array(anchors), array(boxes), *runs, bounds, distances, levels[-1])
-    return torch.from_numpy(np.hstack(levels)).to(boxes.device)
+    device = batch.anchors.device
+    return torch.from_numpy(matches).to(device), torch.from_numpy(ious).to(device)

@@ -20,7 +20,7 @@ from gmiou_mmrotate.ops.cpu.common import (
 
 
 def _by_position(boxes: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
-    """An order that keeps the sorted `groups` in place and makes each run of boxes compact."""
+    """An order that keeps the sorted `groups` in place and makes each bunch of boxes compact."""
     by_x = np.lexsort((boxes[:, 0], groups))
     strips = np.arange(len(boxes)) // (BUNCH * (1 + math.isqrt(len(boxes) // BUNCH)))
     return by_x[np.lexsort((boxes[by_x, 1], strips, groups))]

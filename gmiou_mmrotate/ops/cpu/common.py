@@ -27,6 +27,7 @@ vars(_xp).update(
     abs=abs,
     cos=math.cos,
     sin=math.sin,
+    divide=helper(lambda part, whole: part / whole),
     minimum=min,
     maximum=max,
     clamp=helper(lambda value, low, high: min(max(value, low), high)),
@@ -34,6 +35,7 @@ vars(_xp).update(
 )
 _formulas = compiling.compile_formulas(helper, xp=_xp)
 describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
+holds_centre = _formulas["holds_centre"]
 
 _shared_files = [__file__, *map(inspect.getfile, (layout, *compiling.FORMULA_MODULES))]
 _SHARED_DIGEST = zlib.crc32(b"".join(Path(file).read_bytes() for file in _shared_files))
@@ -57,6 +59,11 @@ def box_at(table: NDArray[Any], i: int) -> Box:
 
 
 @helper
+def describe_row(boxes: NDArray[Any], i: int) -> Box:
+    return describe(boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4])
+
+
+@helper
 def _extend(extent: NDArray[Any], box: Box) -> None:
     for axis in range(2):
         # Comparisons, unlike min and max, are sure to pass over NaN.
@@ -76,7 +83,7 @@ def _reaches(box: Box, extents: NDArray[Any], level: int, i: int) -> bool:
 @kernel
 def _fill(boxes: NDArray[Any], table: NDArray[Any], extents: NDArray[Any]) -> None:
     for i in range(len(boxes)):
-        box = describe(boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4])
+        box = describe_row(boxes, i)
         for field in range(8):
             table[field, i] = box[field]
         _extend(extents[0, i // BUNCH], box)
@@ -84,7 +91,7 @@ def _fill(boxes: NDArray[Any], table: NDArray[Any], extents: NDArray[Any]) -> No
 
 
 def tabulate(boxes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The boxes described, (8, N) in float64, and the extents of each run and of each stretch."""
+    """The boxes described, (8, N) in float64, and the extents of each bunch and each stretch."""
     table = np.empty((8, len(boxes)))
     extents = np.full((2, -(-len(boxes) // BUNCH), 4), (np.inf, np.inf, -np.inf, -np.inf))
     _fill(boxes.astype(np.float64, copy=False), table, extents)

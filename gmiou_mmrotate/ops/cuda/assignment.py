@@ -1,6 +1,8 @@
-"""Max-IoU assignment under Triton.
+"""Ignore regions and max-IoU assignment under Triton.
 
-A program holds one run of anchors in one image, and visits only the boxes that come near the run.
+A program holds one run of anchors in one image, and visits in turn the boxes that come near the
+run. The largest anchors are near every box, so the boxes of a crowded image are shared out among
+several programs.
 """
 
 import torch
@@ -8,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gmiou_mmrotate.ops import layout
+from gmiou_mmrotate.ops.cuda.claims import LAST, RESCUED, RUN, TIE, claim_of, iou_of, resolve
 from gmiou_mmrotate.ops.cuda.common import (
     blocks,
     kernel,
@@ -18,11 +20,10 @@ from gmiou_mmrotate.ops.cuda.common import (
     may_meet,
     overlap,
 )
+from gmiou_mmrotate.ops.layout import AnchorsAndBoxes
 
-BACKGROUND = tl.constexpr(layout.BACKGROUND)
-NEITHER = tl.constexpr(layout.NEITHER)
-RUN = tl.constexpr(layout.RUN)
-NO_ROW = tl.constexpr(2**31 - 1)
+ROWS = tl.constexpr(32)  # boxes in a block
+MOST_SHARES = 16  # each share loads the anchors anew
 
 
 @triton.jit
@@ -43,22 +44,24 @@ def _load_run(anchors: tl.tensor, count: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _image_rows(offsets: tl.tensor, box_count: tl.tensor) -> tl.tuple:
+def _share_of_rows(offsets: tl.tensor, box_count: tl.tensor) -> tl.tuple:
+    """The start, stop and step of this program's blocks of rows."""
     # Checking the offsets on the host would synchronise, so here they are only kept in bounds.
     at = offsets + tl.program_id(1)
-    return tl.maximum(tl.load(at), 0), tl.minimum(tl.load(at + 1), box_count)
+    start = tl.maximum(tl.load(at), 0) + tl.program_id(2) * ROWS
+    return start, tl.minimum(tl.load(at + 1), box_count), tl.num_programs(2) * ROWS
 
 
 @triton.jit
 def _queue(boxes: tl.tensor, rows: tl.tensor, wanted: tl.tensor, around: tl.tuple) -> tl.tuple:
     """The wanted rows that come near the run, and the first of them."""
-    queue = tl.where(wanted & may_meet(load_bounds(boxes, rows, wanted), around), rows, NO_ROW)
+    queue = tl.where(wanted & may_meet(load_bounds(boxes, rows, wanted), around), rows, LAST)
     return queue, tl.min(queue)
 
 
 @triton.jit
 def _after(queue: tl.tensor, row: tl.tensor) -> tl.tensor:
-    return tl.min(tl.where(queue > row, queue, NO_ROW))
+    return tl.min(tl.where(queue > row, queue, LAST))
 
 
 @kernel
@@ -67,23 +70,23 @@ def _hide(
     boxes: tl.tensor,
     offsets: tl.tensor,
     ignored: tl.tensor,
-    ious: tl.tensor,
+    claims: tl.tensor,
     anchor_count: tl.int32,
     box_count: tl.int32,
     threshold: tl.float32,
     horizontal: tl.constexpr,
 ) -> None:
     anchor, around, places, valid = _load_run(anchors, anchor_count)
-    start, stop = _image_rows(offsets, box_count)
+    start, stop, step = _share_of_rows(offsets, box_count)
     cover = tl.zeros((RUN,), tl.float32)
-    for first in range(start, stop, RUN):
-        rows = first + tl.arange(0, RUN)
+    for first in range(start, stop, step):
+        rows = first + tl.arange(0, ROWS)
         queue, row = _queue(boxes, rows, tl.load(ignored + rows, rows < stop, 0) != 0, around)
         while row < stop:
             region = load_box(boxes, row, row < stop)
             cover = tl.maximum(cover, overlap(anchor, region, horizontal, True))
             row = _after(queue, row)
-    tl.store(ious + places, tl.where(cover > threshold, -1.0, 0.0), valid)
+    tl.store(claims + places, -1, valid & (cover > threshold))
 
 
 @kernel
@@ -92,35 +95,31 @@ def _match(
     boxes: tl.tensor,
     offsets: tl.tensor,
     ignored: tl.tensor,
-    ious: tl.tensor,
-    matches: tl.tensor,
+    claims: tl.tensor,
     peaks: tl.tensor,
     anchor_count: tl.int32,
     box_count: tl.int32,
-    positive: tl.float32,
-    negative: tl.float32,
     horizontal: tl.constexpr,
 ) -> None:
     anchor, around, places, valid = _load_run(anchors, anchor_count)
-    start, stop = _image_rows(offsets, box_count)
-    best = tl.load(ious + places, valid, -1.0)
-    visible = best >= 0
-    closest = tl.full((RUN,), BACKGROUND, tl.int32)
-    for first in range(start, stop, RUN):
-        rows = first + tl.arange(0, RUN)
+    start, stop, step = _share_of_rows(offsets, box_count)
+    # Other shares are raising these claims, but none changes a sign.
+    visible = tl.load(claims + places, valid, -1) >= 0
+    best = tl.zeros((RUN,), tl.float32)
+    closest = tl.zeros((RUN,), tl.int32)
+    for first in range(start, stop, step):
+        rows = first + tl.arange(0, ROWS)
         queue, row = _queue(boxes, rows, tl.load(ignored + rows, rows < stop, 1) == 0, around)
         while row < stop:
             iou = overlap(load_box(boxes, row, row < stop), anchor, horizontal, False)
-            iou = tl.where(visible, iou, -1.0)
+            iou = tl.where(visible, iou, 0.0)
             closest = tl.where(iou > best, row, closest)
             best = tl.maximum(best, iou)
             # The bits of positive floats order as the floats do.
             peak = tl.max(iou).to(tl.int32, bitcast=True)
             tl.atomic_max(peaks + row, peak, peak > 0, sem="relaxed")
             row = _after(queue, row)
-    unmatched = tl.where(visible & (best < negative), BACKGROUND, NEITHER)
-    tl.store(matches + places, tl.where(best >= positive, closest, unmatched), valid)
-    tl.store(ious + places, best, valid)
+    tl.atomic_max(claims + places, claim_of(best, closest), best > 0, sem="relaxed")
 
 
 @kernel
@@ -128,8 +127,7 @@ def _rescue(
     anchors: tl.tensor,
     boxes: tl.tensor,
     offsets: tl.tensor,
-    ious: tl.tensor,
-    matches: tl.tensor,
+    claims: tl.tensor,
     peaks: tl.tensor,
     anchor_count: tl.int32,
     box_count: tl.int32,
@@ -137,58 +135,54 @@ def _rescue(
     horizontal: tl.constexpr,
 ) -> None:
     anchor, around, places, valid = _load_run(anchors, anchor_count)
-    start, stop = _image_rows(offsets, box_count)
-    best = tl.load(ious + places, valid, -1.0)
+    start, stop, step = _share_of_rows(offsets, box_count)
+    # Other shares are raising these claims, but none changes an IoU.
+    best = iou_of(tl.load(claims + places, valid, -1))
     ceiling = tl.max(best)
-    rescued = tl.full((RUN,), BACKGROUND, tl.int32)
-    for first in range(start, stop, RUN):
-        rows = first + tl.arange(0, RUN)
+    rescuer = tl.full((RUN,), -1, tl.int32)
+    for first in range(start, stop, step):
+        rows = first + tl.arange(0, ROWS)
         peak = tl.load(peaks + rows, rows < stop, 0).to(tl.float32, bitcast=True)
-        queue, row = _queue(boxes, rows, (peak > 0) & (peak >= least) & (peak <= ceiling), around)
+        wanted = (peak > 0) & (peak >= least) & (peak * TIE <= ceiling)
+        queue, row = _queue(boxes, rows, wanted, around)
         while row < stop:
             iou = overlap(load_box(boxes, row, row < stop), anchor, horizontal, False)
-            at_peak = iou.to(tl.int32, bitcast=True) == tl.load(peaks + row)
-            rescued = tl.where(at_peak, row, rescued)
+            ties = iou >= tl.load(peaks + row).to(tl.float32, bitcast=True) * TIE
+            rescuer = tl.where(ties, row, rescuer)
             row = _after(queue, row)
-    tl.store(matches + places, rescued, (best >= 0) & (rescued >= 0))
+    claim = claim_of(best, tl.maximum(rescuer, 0) ^ LAST) | RESCUED
+    tl.atomic_max(claims + places, claim, (best >= 0) & (rescuer >= 0), sem="relaxed")
 
 
-def _grid(anchors: Tensor, offsets: Tensor) -> tuple[int, int]:
-    return blocks(len(anchors), layout.RUN), len(offsets) - 1
+def _grid(batch: AnchorsAndBoxes) -> tuple[int, int, int]:
+    images, anchors = batch.shape
+    shares = min(blocks(len(batch.boxes), images * ROWS.value), MOST_SHARES)
+    return blocks(anchors, RUN.value), images, shares
 
 
-def hide_anchors(
-    anchors: Tensor,
-    boxes: Tensor,
-    offsets: Tensor,
-    ignored: Tensor,
+def hide_anchors(batch: AnchorsAndBoxes, horizontal: bool, threshold: float) -> Tensor:
+    """(B, A) claims: -1 where an ignore region covers more than `threshold` of the anchor."""
+    anchors, boxes, offsets, ignored = batch
+    claims = anchors.new_zeros(batch.shape, dtype=torch.int64)
+    if threshold > 0:
+        tensors = anchors, boxes, offsets, ignored.view(torch.int8), claims
+        launch(_hide, _grid(batch), *tensors, len(anchors), len(boxes), threshold, horizontal)
+    return claims
+
+
+def match_max_iou(
+    batch: AnchorsAndBoxes,
     horizontal: bool,
-    threshold: float,
-) -> Tensor:
-    ious = anchors.new_empty(len(offsets) - 1, len(anchors))
-    tensors = anchors, boxes, offsets, ignored.view(torch.int8), ious
-    launch(
-        _hide, _grid(anchors, offsets), *tensors, len(anchors), len(boxes), threshold, horizontal
-    )
-    return ious
-
-
-def match_anchors(
-    anchors: Tensor,
-    boxes: Tensor,
-    offsets: Tensor,
-    ignored: Tensor,
-    hidden: Tensor,
-    horizontal: bool,
+    ignore_iof: float,
     positive: float,
     negative: float,
     rescue: float,
 ) -> tuple[Tensor, Tensor]:
-    matches = torch.empty_like(hidden, dtype=torch.int32)
-    peaks = matches.new_zeros(len(boxes))
-    grid, inputs = _grid(anchors, offsets), (anchors, boxes, offsets)
-    state = hidden, matches, peaks, len(anchors), len(boxes)
-    launch(_match, grid, *inputs, ignored.view(torch.int8), *state, positive, negative, horizontal)
+    anchors, boxes, offsets, ignored = batch
+    claims = hide_anchors(batch, horizontal, ignore_iof)
+    grid, inputs = _grid(batch), (anchors, boxes, offsets)
+    state = claims, offsets.new_zeros(len(boxes)), len(anchors), len(boxes)
+    launch(_match, grid, *inputs, ignored.view(torch.int8), *state, horizontal)
     if rescue <= 1:
         launch(_rescue, grid, *inputs, *state, rescue, horizontal)
-    return matches, hidden
+    return resolve(claims, positive, negative)

@@ -18,13 +18,20 @@ def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(value, low), high)
 
 
+@triton.jit
+def _divide(part: tl.tensor, whole: tl.tensor) -> tl.tensor:
+    # In float32, `/` is approximate, which could carry an IoU across a threshold.
+    return tl.math.div_rn(part, whole) if part.dtype == tl.float32 else part / whole
+
+
 _xp = ModuleType("xp")
-vars(_xp).update(clamp=_clamp, __getattr__=lambda name: getattr(tl, name))
+vars(_xp).update(clamp=_clamp, divide=_divide, __getattr__=lambda name: getattr(tl, name))
 # Triton looks up the names in annotations too.
 _types = [name for module in compiling.FORMULA_MODULES for name in vars(module) if name.istitle()]
 _annotations = dict.fromkeys([*_types, "bool", "float"], tl.tensor)
 _formulas = compiling.compile_formulas(triton.jit, xp=_xp, tl=tl, **_annotations)
 describe, may_meet, overlap = (_formulas[name] for name in ("describe", "may_meet", "overlap"))
+holds_centre = _formulas["holds_centre"]
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -37,7 +44,7 @@ def kernel(function: Callable[..., None]) -> Any:
 def launch(function: Any, grid: tuple[int, ...], *arguments: Any, warps: int = 4) -> None:
     """Run a kernel on the device of its first argument."""
     with torch.cuda.device_of(arguments[0]):
-        # Without fused multiply-adds, every kernel computes the same bits for the same two boxes.
+        # Fused multiply-adds would turn exact zeros, as of the angle between twins, into noise.
         function[grid](*arguments, num_warps=warps, enable_fp_fusion=False)
 
 
