@@ -15,32 +15,21 @@ model = dict(
     test_cfg=dict(nms_pre=300),
 )
 
+# LoadScene's size, in each of the inherited pipelines.
+_base_.train_dataloader.dataset.pipeline[1].size = 160
+_base_.val_dataloader.dataset.pipeline[0].size = 160
+_base_.test_dataloader.dataset.pipeline[0].size = 160
+
 metainfo = dict(classes=("building", "truck", "barge"))
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     persistent_workers=False,
-    dataset=dict(
-        data_root="work_dirs/demo/split/train",
-        metainfo=metainfo,
-        pipeline=[
-            dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
-            dict(type="LoadScene", size=160),
-            dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
-            dict(
-                type="mmdet.RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]
-            ),
-            dict(type="mmdet.PackDetInputs"),
-        ],
-    ),
+    dataset=dict(data_root="work_dirs/demo/split/train", metainfo=metainfo),
 )
 val_dataloader = test_dataloader = dict(
     num_workers=0,
-    dataset=dict(
-        data_root="work_dirs/demo/split/val",
-        metainfo=metainfo,
-        pipeline=[dict(type="LoadScene", size=160), dict(type="mmdet.PackDetInputs")],
-    ),
+    dataset=dict(data_root="work_dirs/demo/split/val", metainfo=metainfo),
 )
 
 train_cfg = dict(max_epochs=6, val_interval=6)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import UserDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -38,6 +38,20 @@ NAMES: dict[str, tuple[str, str | None]] = {
 
 def resolve(name: str) -> Any:
     return getattr(import_module(f"gmiou_mmrotate.{NAMES[name][0]}"), name)
+
+
+def tables(*kinds: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each scope's classes by name, in the registries of these kinds, or of every kind."""
+    registries = import_module("mmengine.registry")
+    for kind, root in vars(registries).items():
+        if isinstance(root, registries.Registry) and kind in (kinds or [kind]):
+            yield from ((each.scope, each.module_dict) for each in (root, *root.children.values()))
+
+
+def registered_as(name: str, *kinds: str) -> list[Any]:
+    """All that `name` or `scope.name` can stand for. Unlike `Registry.get`, it imports no path."""
+    scope, _, bare = name.rpartition(".")
+    return [table[bare] for each, table in tables(*kinds) if scope in ("", each) and bare in table]
 
 
 class _LazyTable(UserDict):

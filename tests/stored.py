@@ -8,6 +8,7 @@ import torch
 from mmengine.structures import InstanceData
 
 from gmiou_mmrotate.checkpoints.format import Description, plain, write_checkpoint
+from gmiou_mmrotate.dota.framing import Framing
 from tests.tiny import SIZE, build_model, tiny_config
 
 CLASSES = ["building", "truck", "barge"]
@@ -20,7 +21,7 @@ def random_checkpoint(cfg, tile_size=SIZE, tiled=True):
     with torch.no_grad():
         head.retina_cls.weight *= 8
         head.retina_reg.weight *= 3
-    description = Description(CLASSES, plain(cfg.model), SIZE, tile_size, tiled)
+    description = Description(CLASSES, plain(cfg.model), Framing(SIZE, tile_size, tiled))
     return plain({"gmiou": description.to_entry(), "state_dict": model.state_dict()})
 
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import zipfile
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 import pytest
@@ -13,7 +13,9 @@ from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import gmiou_mmrotate
 from gmiou_mmrotate import GmiouError, __version__, config_path
+from gmiou_mmrotate.registry import NAMES
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "gmiou_mmrotate"
@@ -99,8 +101,7 @@ def test_what_is_declared_is_what_is_imported(distribution):
     providers = metadata.packages_distributions()
     used = {name: set(map(canonicalize_name, providers.get(name, [name]))) for name in modules}
     assert [name for name, sources in used.items() if not sources & declared] == []
-    # The configs name mmcv's ops and transforms, which the code does not import.
-    assert declared - set().union(*used.values()) <= {"onedl-mmcv"}
+    assert declared <= set().union(*used.values())
 
 
 def test_a_plain_install_asks_for_neither_torch_nor_openmmlab(distribution):
@@ -118,24 +119,51 @@ print(sorted({"torch", "mmengine", "mmcv", "numba"} & set(sys.modules)))
     assert run_python(code) == "[]\n"
 
 
+CUSTOM_IMPORTS = """import mmengine
+mmengine.Config.fromstring('custom_imports = dict(imports=["gmiou_mmrotate"])', ".py")"""
+
+
 @pytest.mark.parametrize(
     "imports",
-    [
-        "import gmiou_mmrotate, mmrotate.registry",
-        "import mmrotate.registry, gmiou_mmrotate",
-        "import mmengine; mmengine.Config.fromstring("
-        "'custom_imports = dict(imports=[\"gmiou_mmrotate\"])', '.py')",
-    ],
-    ids=["ours first", "theirs first", "custom_imports"],
+    [f"import gmiou_mmrotate\n{CUSTOM_IMPORTS}", f"import mmengine.runner\n{CUSTOM_IMPORTS}"],
+    ids=["ours first", "theirs first"],
 )
-def test_types_register_however_the_package_is_imported(imports):
+def test_types_and_weight_sources_register_however_the_package_is_imported(imports):
     code = f"""
 {imports}
-from mmengine import registry
-coder = registry.TASK_UTILS.build(dict(type="DCLCoder", bits=6))
-from gmiou_mmrotate import DCLCoder
-from gmiou_mmrotate.registry import NAMES
-print(type(coder) is DCLCoder, coder.encode_size)
-print([n for n, (_, r) in NAMES.items() if r and n not in getattr(registry, r).module_dict])
+from mmengine.registry import MODELS
+from mmengine.runner import CheckpointLoader
+found = MODELS.get("GMIoULoss")
+from gmiou_mmrotate import GMIoULoss
+print(found is GMIoULoss, CheckpointLoader._get_checkpoint_loader("hf://a/b").__name__)
 """
-    assert run_python(code).splitlines()[-2:] == ["True 6", "[]"]
+    assert run_python(code).splitlines()[-1] == "True load_from_safetensors"
+
+
+@pytest.mark.parametrize("scope", ["mmengine", "mmdet", "mmrotate"])
+def test_every_scope_holds_the_real_classes(scope):
+    registries = import_module(f"{scope}.registry")
+    for name, (_, kind) in NAMES.items():
+        if kind:
+            found = getattr(registries, kind).get(name)
+            assert isinstance(found, type) and found is getattr(gmiou_mmrotate, name)
+
+
+def test_editors_see_every_lazy_name():
+    tree = ast.parse((PACKAGE / "__init__.py").read_bytes())
+    (block,) = (node for node in tree.body if isinstance(node, ast.If))
+    seen = {alias.name: line.module for line in block.body for alias in line.names}
+    assert set(seen) == set(NAMES) == set(gmiou_mmrotate.__all__) - {"GmiouError", "config_path"}
+    for name, module in seen.items():
+        assert getattr(import_module(module), name) is getattr(gmiou_mmrotate, name)
+
+
+def test_slicing_needs_no_torch_and_a_loss_no_openmmlab():
+    code = """
+import sys
+import gmiou_mmrotate.inference.slicer, gmiou_mmrotate.inference.writers
+print("torch" in sys.modules)
+from gmiou_mmrotate import GMIoULoss, RotatedBoxLoss
+print([name for name in sys.modules if name.startswith(("mmengine", "mmcv", "mmdet", "mmrotate"))])
+"""
+    assert run_python(code) == "False\n[]\n"

@@ -44,7 +44,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Contents:
     root: Path
     folder: DataFolder
     samples: list[Sample]
@@ -55,14 +55,16 @@ class Survey:
         return bool(self.folder.tile_sizes)
 
 
-def survey_folder(root: Path, classes: Sequence[str] | None = None) -> Survey:
+def read_contents(root: Path, classes: Sequence[str] | None = None) -> Contents:
     """With `classes`, a label of any other class is a fault."""
     folder = open_folder(root)
     threads = min(default_workers(), _MOST_THREADS)
     read = map_ahead(partial(_read, folder, classes), folder.images, threads)
     results = list(tqdm(read, root.name, len(folder.images), unit="image", disable=None))
     samples = [result for result in results if isinstance(result, Sample)]
-    return Survey(root, folder, samples, [result for result in results if isinstance(result, str)])
+    return Contents(
+        root, folder, samples, [result for result in results if isinstance(result, str)]
+    )
 
 
 def _read(folder: DataFolder, classes: Sequence[str] | None, name: str) -> Sample | str:
@@ -80,7 +82,7 @@ def _read(folder: DataFolder, classes: Sequence[str] | None, name: str) -> Sampl
     return Sample(path, grey.shape[1], grey.shape[0], labels, digest, thumbnail)
 
 
-def shared_images(train: Survey, held_out: Survey) -> list[tuple[Path, Path]]:
+def shared_images(train: Contents, held_out: Contents) -> list[tuple[Path, Path]]:
     """Pairs (held out, trained on) that show the same picture, under any name and in any format."""
     by_digest = {sample.digest: sample for sample in train.samples if sample.digest}
     pairs = {s.path: by_digest[s.digest].path for s in held_out.samples if s.digest in by_digest}
@@ -91,9 +93,9 @@ def shared_images(train: Survey, held_out: Survey) -> list[tuple[Path, Path]]:
     return sorted(pairs.items())
 
 
-def _by_size(survey: Survey) -> dict[tuple[int, int], list[Sample]]:
+def _by_size(contents: Contents) -> dict[tuple[int, int], list[Sample]]:
     groups = defaultdict(list)
-    for sample in survey.samples:
+    for sample in contents.samples:
         if sample.thumbnail.std() >= _CONTRAST:
             groups[sample.width, sample.height].append(sample)
     return groups
@@ -111,12 +113,12 @@ def _look_alikes(asked: list[Sample], known: list[Sample]) -> Iterator[tuple[Pat
             yield batch[row].path, known[nearest[row]].path
 
 
-def shared_scenes(train: Survey, held_out: Survey) -> list[str]:
+def shared_scenes(train: Contents, held_out: Contents) -> list[str]:
     """The scenes that have tiles on both sides, going by their names."""
     if not (train.tiled and held_out.tiled):
         return []
     first, second = (
-        {parse_tile_name(name).scene for name in survey.folder.images}
-        for survey in (train, held_out)
+        {parse_tile_name(name).scene for name in contents.folder.images}
+        for contents in (train, held_out)
     )
     return sorted(first & second)

@@ -10,8 +10,8 @@ from mmengine.config import Config
 from mmrotate.structures.bbox import qbox2rbox
 
 from gmiou_mmrotate.check.anchors import AnchorGrid
-from gmiou_mmrotate.check.folders import Survey, shared_images, shared_scenes, survey_folder
-from gmiou_mmrotate.datasets.folder import refuse_to_shrink
+from gmiou_mmrotate.check.folders import Contents, read_contents, shared_images, shared_scenes
+from gmiou_mmrotate.dota.framing import nearest, refuse_to_shrink
 from gmiou_mmrotate.dota.geometry.polygons import bounds
 from gmiou_mmrotate.dota.labels import classes_of
 from gmiou_mmrotate.dota.text import some_of
@@ -24,7 +24,7 @@ _USUAL_IOU = 0.5
 _WORRYING_SHARE = 0.25
 
 
-class Audit:
+class DataCheck:
     """Reads the folders as `gmiou train` would with `cfg`.
 
     `report` has `faults`, which would stop the training, and `warnings`, which would not.
@@ -40,14 +40,14 @@ class Audit:
         assigner = (cfg.model.get("train_cfg") or {}).get("assigner") or {}
         self._good_iou = assigner.get("pos_iou_thr", _USUAL_IOU)
 
-        self.train = survey_folder(train)
+        self.train = read_contents(train)
         self.classes = classes_of(sample.labels for sample in self.train.samples)
-        surveys = {"train": self.train}
+        subsets = {"train": self.train}
         if held_out:
-            surveys["val"] = survey_folder(held_out, self.classes or None)
-        splits = {name: self._describe(survey) for name, survey in surveys.items()}
+            subsets["val"] = read_contents(held_out, self.classes or None)
+        splits = {name: self._describe(contents) for name, contents in subsets.items()}
         self._judge_training(splits["train"])
-        shared = self._judge_held_out(surveys["val"], splits["val"]) if held_out else {}
+        shared = self._judge_held_out(subsets["val"], splits["val"]) if held_out else {}
         if not held_out:
             self.warnings.append("there is no val/: training will give no score")
         self.report = {
@@ -61,29 +61,29 @@ class Audit:
             "warnings": self.warnings,
         }
 
-    def _describe(self, survey: Survey) -> dict[str, Any]:
-        self.faults += survey.faults
-        samples = survey.samples
+    def _describe(self, contents: Contents) -> dict[str, Any]:
+        self.faults += contents.faults
+        samples = contents.samples
         degenerate = {s.path.name: s.labels.dropped for s in samples if s.labels.dropped}
         outside = {
             s.path.name: int(count)
             for s in samples
             if (count := _outside(s.labels.polygons, s.width, s.height))
         }
-        notes = survey.folder.warnings()
+        notes = contents.folder.warnings()
         for kind, counts in (("with no area", degenerate), ("outside their image", outside)):
             if counts:
                 notes.append(f"{sum(counts.values()):,} box(es) {kind}, in {some_of([*counts])}")
-        self.warnings += [f"{survey.root}: {note}" for note in notes]
+        self.warnings += [f"{contents.root}: {note}" for note in notes]
 
-        measures = self._measure(survey)
+        measures = self._measure(contents)
         names = np.array([name.casefold() for s in samples for name in s.labels.names], str)
         return {
-            "folder": str(survey.root),
+            "folder": str(contents.root),
             "images": len(samples),
             "empty_images": sum(not s.labels.names for s in samples),
             "image_side": _spread(np.array([s.long_side for s in samples])),
-            "unpaired": [str(path) for path in survey.folder.unpaired],
+            "unpaired": [str(path) for path in contents.folder.unpaired],
             "degenerate": degenerate,
             "outside": outside,
             **self._summary(measures),
@@ -93,14 +93,17 @@ class Audit:
             },
         }
 
-    def _measure(self, survey: Survey) -> dict[str, np.ndarray]:
+    def _measure(self, contents: Contents) -> dict[str, np.ndarray]:
         """A value for each object, with sizes as the network sees them."""
-        samples, size = survey.samples, self._size
+        samples, size = contents.samples, self._size
         scales = [size / sample.long_side for sample in samples]
-        if samples and not survey.tiled:
+        if samples:
             longest = max(samples, key=lambda sample: sample.long_side)
             try:
-                refuse_to_shrink(longest.long_side, longest.path, size)
+                if tile_sizes := contents.folder.tile_sizes:
+                    refuse_to_shrink(contents.root, nearest(tile_sizes, size), size, tiled=True)
+                else:
+                    refuse_to_shrink(longest.path, longest.long_side, size, tiled=False)
             except GmiouError as error:
                 self.faults.append(str(error))
                 scales = [1.0] * len(samples)  # as they will be once split
@@ -140,7 +143,7 @@ class Audit:
                 "or other scales and ratios in the anchor_generator"
             )
 
-    def _judge_held_out(self, held_out: Survey, split: dict[str, Any]) -> dict[str, Any]:
+    def _judge_held_out(self, held_out: Contents, split: dict[str, Any]) -> dict[str, Any]:
         root, folder = held_out.root, held_out.folder
         if not folder.labels:
             self.faults.append(f"{root} has no labels to validate on: pass --val-data DIR")

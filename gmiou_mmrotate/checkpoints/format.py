@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -11,11 +12,17 @@ from urllib.parse import quote
 
 import numpy as np
 import torch
+from mmengine.utils import get_object_from_string
 
+from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import atomic_path
+from gmiou_mmrotate.registry import registered_as, tables
 
 FORMAT = 1
+MODEL_REGISTRIES = ("MODELS", "TASK_UTILS")
+# Settings that say where a model's first weights come from.
+WEIGHT_SETTINGS = re.compile(r"init_cfg|pretrained|.*checkpoint.*")
 
 
 @dataclass(frozen=True)
@@ -25,27 +32,45 @@ class Description:
     Args:
         classes: The class names, in the order of the head's outputs.
         model: The config's `model`, as plain data.
-        input_size: The side of the square that the network saw.
-        tile_size: The side, in the scene's pixels, that was scaled to `input_size`: the tiles' or,
-            for unsplit images, the longest one's.
-        tiled: Whether it trained on tiles, so that a small scene is padded and not enlarged.
+        framing: How pixels reached the network.
     """
 
     classes: list[str]
     model: dict[str, Any]
-    input_size: int
-    tile_size: int
-    tiled: bool
+    framing: Framing
 
     def to_entry(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        entry = {"format": FORMAT, "classes": self.classes, "model": self.model}
+        return entry | asdict(self.framing)
 
     @classmethod
     def of(cls, checkpoint: Mapping[str, Any]) -> "Description | None":
         """None for a checkpoint that is not ours."""
         if "gmiou" not in checkpoint:
             return None
-        return cls(**{key: value for key, value in checkpoint["gmiou"].items() if key != "format"})
+        entry = {key: value for key, value in checkpoint["gmiou"].items() if key != "format"}
+        return cls(entry.pop("classes"), entry.pop("model"), Framing.from_dict(entry))
+
+
+def portable_model(setting: Any, key: str = "model") -> Any:
+    """A config's `model` as plain data, with its types by name and no file of this machine."""
+    if WEIGHT_SETTINGS.fullmatch(key):
+        return None
+    if isinstance(setting, Mapping):
+        return {name: portable_model(item, str(name)) for name, item in setting.items()}
+    if isinstance(setting, list | tuple):
+        return type(setting)(portable_model(item, key) for item in setting)
+    if key == "type" and isinstance(setting, str) and not registered_as(setting):
+        setting = get_object_from_string(setting) or setting
+    return _name_of(setting) if isinstance(setting, type) else plain(setting)
+
+
+def _name_of(cls: type) -> str:
+    """Its registered name, which outlives a move to another module, or else its import path."""
+    for scope, table in tables(*MODEL_REGISTRIES):
+        if table.get(cls.__name__) is cls:
+            return f"{scope}.{cls.__name__}".removeprefix("mmengine.")
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def plain(value: Any) -> Any:
@@ -105,12 +130,15 @@ def local_copy(source: str) -> Path:
     return path
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """One of ours, whole; of any other, such as MMRotate's, the `state_dict` alone."""
+def read_checkpoint(path: str | Path, device: str = "cpu") -> dict[str, Any]:
+    """One of ours, whole; of any other, such as MMRotate's, the `state_dict` alone.
+
+    On the device "meta", the tensors' values are not read.
+    """
     with Path(path).expanduser().open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            checkpoint = _load_as_data(file)
+            checkpoint = _load_as_data(file, device)
         except Exception as error:
             advice = "; MMRotate's need torch 2.6" if torch.__version__ < "2.6" else ""
             raise GmiouError(
@@ -127,14 +155,14 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return {"state_dict": {name.removeprefix("module."): value for name, value in weights.items()}}
 
 
-def _load_as_data(file: io.BufferedReader) -> Any:
+def _load_as_data(file: io.BufferedReader, device: str) -> Any:
     serialization = torch.serialization
     if torch.__version__ < "2.6" or not serialization._is_zipfile(file):
         return torch.load(file, map_location="cpu", weights_only=True)
     foreign = serialization.get_unsafe_globals_in_checkpoint(file)
     file.seek(0)
     with serialization.safe_globals([(_Inert, name) for name in foreign]):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location=device, weights_only=True)
 
 
 def require_same_weights(model: torch.nn.Module, weights: Mapping[str, Any], source: Any) -> None:

@@ -5,39 +5,44 @@ config or download weights. So a description is checked before a registry sees i
 """
 
 import re
-from collections.abc import Iterator
+import sys
 from pathlib import Path
 from typing import Any
 
 import mmdet.models  # noqa: F401  (fills the registries)
 import mmrotate.models  # noqa: F401
 import torch
-from mmengine import registry as mmengine_registry
 from mmengine.config import ConfigDict
 from mmengine.registry import DefaultScope
 from mmrotate.registry import MODELS
 
-from gmiou_mmrotate import registry
-from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint, require_same_weights
+from gmiou_mmrotate.checkpoints.format import (
+    MODEL_REGISTRIES,
+    WEIGHT_SETTINGS,
+    Description,
+    read_checkpoint,
+    require_same_weights,
+)
 from gmiou_mmrotate.dota.detections import Detections, format_detections
-from gmiou_mmrotate.dota.tiles import MAX_WINDOW, MIN_WINDOW
+from gmiou_mmrotate.dota.tiles import MAX_WINDOW, MIN_WINDOW, window_shapes
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.head import GMIoURetinaHead
+from gmiou_mmrotate.registry import registered_as
 
 _SCOPES = ("mmrotate", "mmdet")
-_STACK = re.compile(r"(torch|mm[a-z0-9]+)\.")
+_STACK = re.compile(r"(torch|torchvision|mm[a-z0-9]+)\.")
 # The modules of the stack whose classes only build layers.
 _PARTS = re.compile(
     r"torch\.nn\.|mmcv\.(cnn\.bricks|ops)\.|mmengine\.utils\.dl_utils\.parrots_wrapper"
     r"|mmdet\.models\.detectors\.(retinanet|single_stage)$"
-    r"|mm[a-z0-9]+\.models\.(backbones|necks|layers|losses|data_preprocessors"
+    r"|gmiou_mmrotate\.models\.|mm[a-z0-9]+\.models\.(backbones|necks|layers|losses|data_preprocessors"
     r"|task_modules\.(coders|prior_generators))\."
 )
 # The settings that the stack looks up in a registry. mmcv leaves two paddings to torch.
 _TYPE_KEYS = ("type", "conv_type", "padding_mode")
 _TORCH_PADDINGS = ("zeros", "circular")
 # Settings that fetch weights or serve training, and `test_cfg`, whose numbers are read apart.
-_UNUSED = re.compile(r"(init|train|test)_cfg|batch_augments|pretrained|.*checkpoint.*")
+_UNUSED = re.compile(rf"(train|test)_cfg|batch_augments|{WEIGHT_SETTINGS.pattern}")
 
 
 def load_model(path: str | Path) -> tuple[Any, Description]:
@@ -68,9 +73,12 @@ def _checked(description: Any) -> Description:
         raise ValueError("classes is not a list of names")
     format_detections(Detections.empty(classes))  # refuses names that no file can have
     for name in ("input_size", "tile_size"):
-        size = getattr(description, name)
+        size = getattr(description.framing, name)
         if not (isinstance(size, int) and MIN_WINDOW <= size <= MAX_WINDOW):
             raise ValueError(f"{name} is not from {MIN_WINDOW} to {MAX_WINDOW}")
+    if len(bytes(description.framing.padding)) != 3:
+        raise ValueError("padding is not a colour")
+    window_shapes(description.framing.tile_size, description.framing.gap or 0, [1])
     return description
 
 
@@ -120,29 +128,28 @@ def _vetted(value: Any, key: str = "model") -> Any:
     raise ValueError(f"{key} is a {type(value).__name__}, not plain data")
 
 
-def _vetted_type(name: Any) -> str:
+def _vetted_type(name: Any) -> str | type:
     if not isinstance(name, str):
         raise ValueError("a type is not a name")
-    if not (classes := list(_registered(name))):
+    registered = registered_as(name, *MODEL_REGISTRIES)
+    if not (classes := registered or _imported_part(name)):
         raise GmiouError(
-            f"its model needs {name!r:.60}, which is not registered: if that is your own class, "
+            f"its model needs {name!r:.60}, which is not imported: if that is your own class, "
             "import its module first, or pass --custom-imports MODULE"
         )
     modules = [getattr(cls, "__module__", "") for cls in classes]
-    ours = name in registry.NAMES
-    if not ours and any(_STACK.match(module) and not _PARTS.match(module) for module in modules):
+    if any(_STACK.match(module) and not _PARTS.match(module) for module in modules):
         raise GmiouError(
             f"its model has a {name}, which is not built from a checkpoint: only RetinaNet with "
             "GMIoURetinaHead is. For others, run gmiou test CONFIG CHECKPOINT"
         )
-    return name
+    return name if registered else classes[0]
 
 
-def _registered(name: str) -> Iterator[Any]:
-    """All that `name` can stand for. Unlike `Registry.get`, this imports nothing."""
-    scope, _, bare = name.rpartition(".")
-    for root in (mmengine_registry.MODELS, mmengine_registry.TASK_UTILS):
-        scopes = {"mmengine": root, **root.children}
-        for each in [scope] if scope else ["mmengine", *_SCOPES]:
-            if each in scopes and bare in scopes[each].module_dict:
-                yield scopes[each].module_dict[bare]
+def _imported_part(path: str) -> list[type]:
+    """The layer or subclass of a part at this import path, if its module is imported already."""
+    module, _, name = path.rpartition(".")
+    cls = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if not isinstance(cls, type) or cls.__module__ != module:
+        return []
+    return [cls] if any(_PARTS.match(base.__module__) for base in cls.__mro__) else []

@@ -35,15 +35,9 @@ def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -
     default = cfg.get("work_dir") or f"work_dirs/{Path(args.config).stem}"
     cfg.work_dir = args.work_dir or default
     if args.labels:
-        if not (metric := scene_metric(cfg, evaluator)):
+        if not (metric := config.scene_metric(cfg, evaluator)):
             raise GmiouError(f"--labels needs a config whose {evaluator} is DOTASceneMetric")
         metric["labels"] = args.labels
-
-
-def scene_metric(cfg: Config, evaluator: str) -> Any:
-    metrics = cfg.get(evaluator) or []
-    metrics = [metrics] if isinstance(metrics, dict) else metrics
-    return next((metric for metric in metrics if metric.get("type") == "DOTASceneMetric"), None)
 
 
 def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> int:

@@ -6,8 +6,8 @@ from gmiou_mmrotate.dota.bands import PERCENTILES, Bands
 from gmiou_mmrotate.errors import GmiouError
 
 
-def add_band_options(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("16-bit and multi-band images")
+def add_band_options(parser: ArgumentParser, note: str | None = None) -> None:
+    group = parser.add_argument_group("16-bit and multi-band images", note)
     group.add_argument(
         "--bands",
         type=int,

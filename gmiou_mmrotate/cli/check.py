@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.dota.visualize import write_jpeg
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.tables import table_lines
 
 _MOST_FAULTS_SHOWN = 20
 _SPREADS = {
@@ -41,13 +42,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        yield "  " + "  ".join([first.ljust(widths[0]), *cells])
-
-
 def _class_row(name: str, row: dict[str, Any]) -> list[str]:
     counts = [name, f"{row['objects']:,}", f"{row['difficult']:,}"]
     if not row["objects"]:
@@ -66,14 +60,14 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         )
         heading = ["Class", "Objects", "Difficult", "Size", "Aspect", "Upright", "Rotated"]
         rows = [*split["per_class"].items(), ("(all)", split)]
-        yield from _table([heading, *(_class_row(*row) for row in rows)])
+        yield from table_lines([heading, *(_class_row(*row) for row in rows)], "  ")
         spreads = [
             [title, *(f"{value:,.1f}" for value in split[key])]
             for key, title in _SPREADS.items()
             if split[key]
         ]
         yield ""
-        yield from _table([["", "least", "5%", "median", "95%", "most"], *spreads])
+        yield from table_lines([["", "least", "5%", "median", "95%", "most"], *spreads], "  ")
         yield ""
     yield f"Size and Aspect are medians, at an input of {report['input_size']} px."
     yield (
@@ -90,7 +84,7 @@ def run(args: Namespace) -> None:
         raise GmiouError(f"{args.data}: no such folder")
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
     import_mmrotate()
-    from gmiou_mmrotate.check.report import Audit
+    from gmiou_mmrotate.check.report import DataCheck
     from gmiou_mmrotate.engine import config
 
     cfg = config.load_config(args.config)
@@ -98,14 +92,14 @@ def run(args: Namespace) -> None:
         config.set_input_size(cfg, args.size)
     args.out.mkdir(parents=True, exist_ok=True)
     train, held_out = config.find_splits(args.data)
-    audit = Audit(train, args.val_data or held_out, cfg)
-    print("\n".join(_lines(audit.report)))
-    write_atomically(args.out / "report.json", json.dumps(audit.report, indent=2) + "\n")
+    check = DataCheck(train, args.val_data or held_out, cfg)
+    print("\n".join(_lines(check.report)))
+    write_atomically(args.out / "report.json", json.dumps(check.report, indent=2) + "\n")
     print(f"Report: {args.out / 'report.json'}")
-    if audit.train.samples:
-        write_jpeg(args.out / "samples.jpg", sample_sheet(audit.train.samples, audit.classes))
+    if check.train.samples:
+        write_jpeg(args.out / "samples.jpg", sample_sheet(check.train.samples, check.classes))
         print(f"Samples: {args.out / 'samples.jpg'}")
-    for fault in audit.faults[:_MOST_FAULTS_SHOWN]:
+    for fault in check.faults[:_MOST_FAULTS_SHOWN]:
         print(f"gmiou: {fault}", file=sys.stderr)
-    if audit.faults:
-        raise GmiouError(f"{len(audit.faults):,} fault(s) would stop training; the report has all")
+    if check.faults:
+        raise GmiouError(f"{len(check.faults):,} fault(s) would stop training; the report has all")

@@ -15,7 +15,7 @@ from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
 from gmiou_mmrotate.dota.detections import Detections, write_detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.inference.tiler import GAP, Prediction
+from gmiou_mmrotate.inference.tiler import Prediction
 from gmiou_mmrotate.inference.writers import OutputFolder, name_images
 from gmiou_mmrotate.parallel import map_ahead
 
@@ -33,15 +33,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--draw-score", type=float, default=0.3, help="draw those from this score (default: 0.3)"
     )
     parser.add_argument("--no-pictures", action="store_true")
-    parser.add_argument(
-        "--gap", type=int, help=f"overlap of tiles, in px (default: {GAP}, at most half a tile)"
-    )
+    parser.add_argument("--gap", type=int, help="overlap of tiles, in px (default: as in training)")
     parser.add_argument("--rates", type=float, nargs="+", default=[1.0], help="scales to look at")
     parser.add_argument("--merge-iou", type=float, default=MERGE_IOU, help="of NMS across tiles")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     parser.add_argument("--batch-size", type=int, help="tiles a batch")
     parser.add_argument("--precision", choices=["auto", "bf16", "fp16", "fp32"], default="auto")
-    add_band_options(parser)
+    add_band_options(parser, "What is not given is as in training, where that was chosen.")
 
 
 def _detector(args: Namespace) -> Any:

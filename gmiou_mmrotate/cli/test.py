@@ -6,7 +6,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
-from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job, scene_metric
+from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
 from gmiou_mmrotate.engine import config
 
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data",
         type=Path,
-        help="the folder to test on, with the checkpoint's classes and input size",
+        help="the folder to test on, with the checkpoint's classes",
     )
     parser.add_argument(
         "--out",
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
     dump = bool(args.out) and args.out.endswith((".pkl", ".pickle"))
-    if metric := scene_metric(cfg, "test_evaluator"):
+    if metric := config.scene_metric(cfg, "test_evaluator"):
         default = metric.get("out_dir") or str(Path(cfg.work_dir) / "test")
         metric["out_dir"] = args.out if args.out and not dump else default
     if dump:
@@ -40,7 +40,7 @@ def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
         )
         cfg.test_evaluator = [*metrics, dict(type="mmdet.DumpDetResults", out_file_path=args.out)]
     if args.show or args.show_dir:
-        cfg.visualizer = dict(type="RotLocalVisualizer", name="visualizer")
+        cfg.visualizer = dict(type="mmrotate.RotLocalVisualizer", name="visualizer")
         cfg.default_hooks.visualization = dict(
             type="mmdet.DetVisualizationHook",
             draw=True,
@@ -52,14 +52,14 @@ def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cfg = config.load_config(args.config)
+    description = Description.of(read_checkpoint(local_copy(args.checkpoint), "meta"))
+    if description:
+        config.follow_training(cfg, description.framing)
     config.drop_stages(cfg, "train", "val")
-    description = Description.of(read_checkpoint(local_copy(args.checkpoint)))
     if description and (args.data or not config.states_classes(cfg)):
         config.set_classes(cfg, description.classes)
     if args.data:
         config.set_data(cfg, "test", args.data)
-        if description and description.input_size != config.input_size(cfg):
-            config.set_input_size(cfg, description.input_size)
     apply_job_arguments(cfg, args, "test_evaluator")
     cfg.load_from, cfg.resume = args.checkpoint, False
     _set_outputs(cfg, args)

@@ -11,12 +11,17 @@ from mmengine.logging import print_log
 from gmiou_mmrotate.datasets.classes import check_classes, folder_classes
 from gmiou_mmrotate.datasets.transforms import LoadScene
 from gmiou_mmrotate.dota.folders import DataFolder, open_folder
-from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.dota.framing import (
+    MAX_SHRINK,
+    Framing,
+    image_shape,
+    nearest,
+    refuse_to_shrink,
+    require_same_bands,
+)
 from gmiou_mmrotate.dota.labels import read_labels
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
-
-MAX_SHRINK = 2
 
 
 class DOTAFolderDataset(BaseDataset):
@@ -27,14 +32,22 @@ class DOTAFolderDataset(BaseDataset):
         metainfo: `dict(classes=(...))`. Without it the classes come from the labels.
         diff_thr: Objects of a greater difficulty count as neither positive nor negative.
             Difficult ones have 1, and those that a tile truncates have 2.
+        trained: The training's `Framing` as a dict, which `gmiou train` and `test` fill in. The
+            images are then shown at its scale and with its bands.
     """
 
     def __init__(
-        self, data_root: str, metainfo: dict | None = None, diff_thr: int = 2, **options: Any
+        self,
+        data_root: str,
+        metainfo: dict | None = None,
+        diff_thr: int = 2,
+        trained: dict | None = None,
+        **options: Any,
     ) -> None:
         metainfo = dict(metainfo or {})
         classes = metainfo.get("classes") or folder_classes(data_root)
         self.diff_thr = diff_thr
+        self._trained = Framing.from_dict(trained) if trained else None
         metainfo["classes"] = check_classes(classes, "metainfo.classes")
         super().__init__(data_root=str(data_root), metainfo=metainfo, **options)
 
@@ -42,19 +55,9 @@ class DOTAFolderDataset(BaseDataset):
     def folder(self) -> DataFolder:
         return open_folder(self.data_root)
 
-    @cached_property
-    def tile_sizes(self) -> set[int] | None:
-        """None unless every image is a tile whose name gives its size."""
-        sizes = [parse_tile_name(name).size for name in self.folder.images]
-        return set(filter(None, sizes)) if all(sizes) else None
-
-    @cached_property
-    def longest_image(self) -> tuple[int, Path]:
-        def long_side(path: Path) -> int:
-            with open_scene(path) as scene:
-                return max(scene.width, scene.height)
-
-        return max((long_side(path), path) for path in self.folder.images.values())
+    def get_cat_ids(self, idx: int) -> list[int]:
+        instances = self.get_data_info(idx)["instances"]
+        return [instance["bbox_label"] for instance in instances if not instance["ignore_flag"]]
 
     def load_data_list(self) -> list[dict]:
         folder, classes = self.folder, self._metainfo["classes"]
@@ -64,11 +67,8 @@ class DOTAFolderDataset(BaseDataset):
             self._metainfo["scene_labels"] = folder.scene_labels and str(folder.scene_labels)
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
-        self._refuse_to_shrink_scenes()
-        items: list[dict] = [
-            dict(img_id=name, img_path=str(path), instances=[])
-            for name, path in folder.images.items()
-        ]
+        items = self._images()
+        self._frame(items)
         class_ids, dropped = {name: index for index, name in enumerate(classes)}, 0
         for item, path in zip(items, folder.labels.values(), strict=False):
             labels = read_labels(path, classes)
@@ -90,27 +90,46 @@ class DOTAFolderDataset(BaseDataset):
             raise GmiouError(f"{self.data_root} has no objects to train on")
         return items
 
-    def _refuse_to_shrink_scenes(self) -> None:
+    def _images(self) -> list[dict]:
+        items = []
+        for name, path in self.folder.images.items():
+            size = self.folder.tile_sizes and parse_tile_name(name).size
+            height, width = (size, size) if size else image_shape(path)
+            items.append(
+                dict(img_id=name, img_path=str(path), height=height, width=width, instances=[])
+            )
+        return items
+
+    def _frame(self, items: list[dict]) -> None:
+        """Tell `LoadScene` each image's `side` and `bands`, or refuse the folder."""
         size = next((t.size for t in self.pipeline.transforms if isinstance(t, LoadScene)), None)
-        if size and not self.tile_sizes:
-            refuse_to_shrink(*self.longest_image, size)
-
-
-def refuse_to_shrink(side: int, path: Path, size: int) -> None:
-    """A whole scene squeezed into one input would lose its small objects without a word."""
-    if side > MAX_SHRINK * size:
-        raise GmiouError(
-            f"{path} is {side} px long and would be shrunk to {size}: cut the images into "
-            f"tiles with gmiou split --size {size}, or pass a larger --size"
-        )
-
-
-def training_scale(dataset: Any, input_size: int) -> tuple[int, bool]:
-    """The `tile_size` and `tiled` of a checkpoint's `Description`."""
-    while not isinstance(dataset, DOTAFolderDataset):
-        if not hasattr(dataset, "dataset") and not hasattr(dataset, "datasets"):
-            return input_size, True
-        dataset = dataset.dataset if hasattr(dataset, "dataset") else dataset.datasets[0]
-    if dataset.tile_sizes:
-        return min(dataset.tile_sizes, key=lambda size: abs(size - input_size)), True
-    return dataset.longest_image[0], False
+        trained, tile_sizes = self._trained, self.folder.tile_sizes
+        if trained:
+            require_same_bands(self.data_root, trained)
+            for item in () if tile_sizes else items:
+                item["bands"] = trained.bands_for(Path(item["img_path"]))
+        if not size:
+            return
+        longest = max(items, key=lambda item: max(item["height"], item["width"]))
+        side = max(longest["height"], longest["width"])
+        # Another size than the training's is a request for another scale.
+        fixed = trained and size == trained.input_size and (trained.tiled or tile_sizes)
+        span = trained.tile_size if trained and fixed else None
+        if tile_sizes:
+            tile_size = nearest(tile_sizes, span or size)
+            if not span:
+                refuse_to_shrink(self.data_root, tile_size, size, tiled=True)
+            for item in items:
+                # A tile that was cut short at its scene's edge keeps the scale of the others.
+                whole = parse_tile_name(item["img_id"]).size or side
+                item["side"] = whole * (span or tile_size) / tile_size
+        elif not span:
+            refuse_to_shrink(longest["img_path"], side, size, tiled=False)
+        elif side > MAX_SHRINK * span:
+            raise GmiouError(
+                f"{longest['img_path']} is {side} px long, and the model takes tiles of {span}: "
+                f"cut the images with gmiou split --size {span}"
+            )
+        else:
+            for item in items:
+                item["side"] = span

@@ -1,40 +1,27 @@
-"""Bringing an image to the network's input size, in training, testing and prediction alike."""
+"""Reading an image and bringing it to the network's input size."""
 
 from typing import Any
 
-import cv2
-import numpy as np
+from mmcv.transforms import BaseTransform
 
+from gmiou_mmrotate.dota.bands import AUTOMATIC
+from gmiou_mmrotate.dota.framing import fit_square
 from gmiou_mmrotate.dota.images import read_image
-from gmiou_mmrotate.dota.tiles import PADDING
 
 
-def fit_square(image: np.ndarray, size: int) -> tuple[np.ndarray, float]:
-    """Scale the long side to `size` and pad the other. Also returns the scale factor."""
-    scale = size / max(image.shape[:2])
-    if scale != 1:
-        # Padded first where the short side would otherwise round to nothing.
-        image = _pad(image, int(1 / scale) + 1)
-        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_LINEAR)
-    return _pad(image, size), scale
+class LoadScene(BaseTransform):
+    """Reads an image and fits it, with any boxes already loaded, into a `size` px square.
 
-
-def _pad(image: np.ndarray, least: int) -> np.ndarray:
-    below, right = (max(least - side, 0) for side in image.shape[:2])
-    if not below and not right:
-        return image
-    return cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=PADDING)
-
-
-class LoadScene:
-    """Reads an image and fits it, with any boxes already loaded, into a `size` px square."""
+    It needs `img_path`. The dataset may add `bands`, and `side`: how many of the image's pixels
+    are scaled to `size`, where that is not its long side.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = read_image(results["img_path"])
-        fitted, scale = fit_square(image, self.size)
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = read_image(results["img_path"], results.get("bands", AUTOMATIC))
+        fitted, scale = fit_square(image, self.size, results.get("side"))
         results.update(
             img=fitted,
             ori_shape=image.shape[:2],
@@ -47,3 +34,6 @@ class LoadScene:
         if "gt_bboxes" in results:
             results["gt_bboxes"].rescale_((scale, scale))
         return results
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(size={self.size})"

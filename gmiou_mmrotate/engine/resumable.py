@@ -12,12 +12,10 @@ from mmengine.runner.checkpoint import load_state_dict
 from gmiou_mmrotate.checkpoints.format import (
     Description,
     local_copy,
-    plain,
     read_checkpoint,
     require_same_weights,
     write_checkpoint,
 )
-from gmiou_mmrotate.datasets.folder import training_scale
 from gmiou_mmrotate.engine import config as configuration
 from gmiou_mmrotate.engine.hooks.checkpoint import SafeCheckpointHook, latest_checkpoint
 from gmiou_mmrotate.errors import GmiouError
@@ -106,13 +104,7 @@ class ResumableRunner(Runner):
         if file_client_args or backend_args:
             raise GmiouError("checkpoints go to a local folder: drop the hook's backend_args")
         dataset = self.train_dataloader.dataset
-        input_size = configuration.input_size(self.cfg)
-        description = Description(
-            list(dataset.metainfo["classes"]),
-            plain(self.cfg.model),
-            input_size,
-            *training_scale(dataset, input_size),
-        )
+        description = configuration.describe(self.cfg, dataset.metainfo["classes"])
         position = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch))
         info = self.message_hub.runtime_info
         resumed = {key: value for key, value in info.items() if key.startswith(_RESUMED_INFO)}

@@ -26,6 +26,7 @@ class GMIoURunner(ResumableRunner):
     def from_cfg(cls, cfg: Config | dict) -> "GMIoURunner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         config.settle_classes(cfg)
+        config.settle_inputs(cfg)
         return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict) -> None:

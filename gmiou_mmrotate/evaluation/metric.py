@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from mmdet.structures.bbox import get_box_tensor
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
@@ -22,8 +21,8 @@ from gmiou_mmrotate.functional.boxes import corners
 
 def to_detections(image: str, classes: Sequence[str], found: Any) -> Detections:
     """One image's predicted `bboxes`, `scores` and `labels`."""
-    labels = found["labels"].cpu()
-    polygons = corners(get_box_tensor(found["bboxes"]).cpu().double())
+    labels, boxes = found["labels"].cpu(), found["bboxes"]
+    polygons = corners(getattr(boxes, "tensor", boxes).cpu().double())
     columns = torch.zeros_like(labels), labels, found["scores"].cpu(), polygons
     return Detections([image], list(classes), *(column.numpy() for column in columns))
 

@@ -4,8 +4,7 @@ import json
 import logging
 import tempfile
 import warnings
-from contextlib import redirect_stdout
-from io import StringIO
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from torch import Tensor, nn
 
 from gmiou_mmrotate.checkpoints.format import Description
 from gmiou_mmrotate.checkpoints.loading import load_model
-from gmiou_mmrotate.dota.tiles import PADDING
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.settings import FastSettings
@@ -56,7 +54,7 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
     if out.exists() and out.samefile(checkpoint):
         raise GmiouError(f"{out} is the checkpoint itself: give --out another name")
     model, description = load_model(checkpoint)
-    module = _EveryAnchor(model, description.input_size).eval()
+    module = _EveryAnchor(model, description.framing.input_size).eval()
     shape = (2, module.size, module.size, 3)
     images = torch.randint(
         256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
@@ -70,14 +68,8 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
 
 
 def _trace(module: _EveryAnchor, images: Tensor) -> onnx.ModelProto:
-    # The exporter reports each of its stages, in three ways.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        warnings.catch_warnings(),
-        redirect_stdout(StringIO()),
-        torch.no_grad(),
-    ):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         path = str(Path(folder) / "model.onnx")
         try:
@@ -89,6 +81,7 @@ def _trace(module: _EveryAnchor, images: Tensor) -> onnx.ModelProto:
                 output_names=_NAMES[1:],
                 dynamic_axes={name: {0: "batch"} for name in _NAMES},
                 opset_version=OPSET,
+                verbose=False,
             )
         except RuntimeError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
@@ -115,10 +108,7 @@ def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Descript
     properties = {
         "format": FORMAT,
         "classes": trained.classes,
-        "input_size": trained.input_size,
-        "tile_size": trained.tile_size,
-        "tiled": trained.tiled,
-        "padding": PADDING,
+        **asdict(trained.framing),
         "score_threshold": test_cfg["score_thr"],
         "nms_iou": test_cfg["nms"]["iou_threshold"],
     }

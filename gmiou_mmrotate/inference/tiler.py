@@ -1,7 +1,7 @@
 """From images of any size to a stream of network inputs, cut and scaled as in training."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,17 +9,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from gmiou_mmrotate.checkpoints.format import Description
-from gmiou_mmrotate.datasets.transforms import fit_square
-from gmiou_mmrotate.dota.bands import Bands
+from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.framing import Framing, fit_square
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.dota.images.scene import Scene
 from gmiou_mmrotate.dota.tiles import Window, tile_name, window_shapes, windows
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.parallel import map_ahead
 
-Source = str | Path | np.ndarray
+ImageSource = str | Path | np.ndarray
 
 GAP = 150
 PREVIEW_SIDE = 4096
@@ -87,22 +86,32 @@ def _from_array(image: np.ndarray) -> Scene:
 
 
 class Tiler:
-    """Cuts images by the rule of `gmiou split`, for the model of `description`."""
+    """Cuts images by the rule of `gmiou split`, for a model of these classes and this framing.
+
+    `gap` and `bands` take the place of the framing's.
+    """
 
     def __init__(
-        self, description: Description, gap: int | None, rates: Sequence[float], bands: Bands
+        self,
+        classes: Sequence[str],
+        framing: Framing,
+        gap: int | None = None,
+        rates: Sequence[float] = (1.0,),
+        bands: Bands = AUTOMATIC,
     ) -> None:
-        self._description, self._rates, self._bands = description, tuple(rates), bands
-        self.gap = min(GAP, description.tile_size // 2) if gap is None else gap
-        window_shapes(description.tile_size, self.gap, self._rates)
+        self._classes, self._framing = list(classes), framing
+        self._rates, self._bands = tuple(rates), bands
+        gaps = gap, framing.gap, min(GAP, framing.tile_size // 2)
+        self.gap = next(each for each in gaps if each is not None)
+        window_shapes(framing.tile_size, self.gap, self._rates)
 
     def stream(
-        self, sources: Iterable[Source], previews: bool, threads: int
+        self, sources: Iterable[ImageSource], previews: bool, threads: int
     ) -> Generator[Tile | Prediction, None, None]:
         """Each image's tiles, and then its `Prediction`, which still lacks the detections."""
         for source, opening in map_ahead(self._prepare, enumerate(sources), threads):
             name = "image" if isinstance(source, np.ndarray) else Path(source).stem
-            prediction = Prediction(name, Detections.empty(self._description.classes))
+            prediction = Prediction(name, Detections.empty(self._classes))
             try:
                 with opening as scene:
                     yield from self._tiles(scene, prediction, previews)
@@ -112,7 +121,9 @@ class Tiler:
                 prediction.error = GmiouError(f"{source}: {error.strerror}")
             yield prediction
 
-    def _prepare(self, item: tuple[int, Source]) -> tuple[Source, AbstractContextManager[Scene]]:
+    def _prepare(
+        self, item: tuple[int, ImageSource]
+    ) -> tuple[ImageSource, AbstractContextManager[Scene]]:
         """Decode an image now, unless it is large or faulty: those are opened in their turn.
 
         So is the first, since the network can start on its top rows before the rest is read.
@@ -120,14 +131,19 @@ class Tiler:
         index, source = item
         if isinstance(source, np.ndarray):
             return source, nullcontext(_from_array(source))
-        with suppress(GmiouError, OSError), open_scene(source, self._bands) as scene:
+        with suppress(GmiouError, OSError), self._open(Path(source)) as scene:
             if index and scene.width * scene.height <= _MOST_PIXELS_DECODED_AHEAD:
                 pixels = scene.region(0, 0, scene.width, scene.height)
                 return source, nullcontext(_HeldScene(pixels, scene.conversion))
-        return source, open_scene(source, self._bands)
+        return source, self._open(Path(source))
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[Scene]:
+        with open_scene(path, self._framing.bands_for(path, self._bands)) as scene:
+            yield scene
 
     def _tiles(self, scene: Scene, prediction: Prediction, previews: bool) -> Iterator[Tile]:
-        trained, width, height = self._description, scene.width, scene.height
+        trained, width, height = self._framing, scene.width, scene.height
         whole = (
             not trained.tiled and self._rates == (1,) and max(width, height) <= trained.tile_size
         )
@@ -142,7 +158,7 @@ class Tiler:
             shape = [max(round(side * shrink), 1) for side in (height, width)]
             prediction.preview = np.zeros((*shape, 3), np.uint8)
         for window in cuts:
-            pixels = scene.read(window, None) if whole else scene.read(window)
+            pixels = scene.read(window, None if whole else trained.padding)
             if prediction.preview is not None:
                 inside = pixels[: height - window.y, : width - window.x]
                 _paste(inside, window, shrink, prediction.preview)

@@ -1,7 +1,7 @@
 """The folder that `gmiou predict` writes."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,11 @@ from gmiou_mmrotate.dota.images import is_image
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.dota.visualize import draw_polygons, write_jpeg
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.files import atomic_path
+from gmiou_mmrotate.files import atomic_path, write_atomically
 from gmiou_mmrotate.inference.tiler import Prediction
 
 FORMAT = 1
 _SUFFIXES = {"json": ".json", "geojson": ".geojson", "pictures": ".jpg"}
-_ROWS_AT_ONCE = 4096
-
-Records = Callable[[Detections], list[dict[str, Any]]]
 
 
 def name_images(sources: Iterable[Path]) -> dict[str, Path]:
@@ -83,7 +80,7 @@ class OutputFolder:
         name, found = prediction.name, prediction.detections
         check_file_name(name, "image name")
         format_detections(found)  # refuses a name that DOTA's text cannot hold
-        heading = {
+        record = {
             "format": FORMAT,
             "image": name,
             "source": str(source),
@@ -91,8 +88,9 @@ class OutputFolder:
             "height": prediction.height,
             "conversion": prediction.conversion,
             "classes": found.classes,
+            "detections": _records(found),
         }
-        _write_json(self.path("json", name), heading, "detections", found, _records)
+        write_atomically(self.path("json", name), json.dumps(record) + "\n")
         if (preview := prediction.preview) is not None:
             shown = found.select(found.scores >= self.draw_score)
             shrink = np.divide(preview.shape[1::-1], (prediction.width, prediction.height))
@@ -110,13 +108,8 @@ class OutputFolder:
                 f'{source}: its GeoJSON needs rasterio: run pip install ".[geo]" in the checkout'
             ) from error
         if georeference:
-            _write_json(
-                self.path("geojson", prediction.name),
-                {"type": "FeatureCollection"},
-                "features",
-                prediction.detections,
-                lambda part: to_geojson(part, georeference)["features"],
-            )
+            layer = to_geojson(prediction.detections, georeference)
+            write_atomically(self.path("geojson", prediction.name), json.dumps(layer) + "\n")
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -133,13 +126,3 @@ def _records(found: Detections) -> list[dict[str, Any]]:
         {"class": found.classes[class_id], "score": score, "polygon": polygon}
         for class_id, score, polygon in zip(*columns, strict=True)
     ]
-
-
-def _write_json(path: Path, heading: dict, key: str, found: Detections, records: Records) -> None:
-    """In pieces: as Python objects, a large scene's detections would outweigh all else."""
-    with atomic_path(path) as aside, aside.open("w") as file:
-        file.write(f'{json.dumps(heading)[:-1]}, "{key}": [')
-        for start in range(0, len(found), _ROWS_AT_ONCE):
-            rows = records(found.select(slice(start, start + _ROWS_AT_ONCE)))
-            file.write("," * bool(start) + "\n" + ",\n".join(map(json.dumps, rows)))
-        file.write("\n]}\n")

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 import torch
+import torch.fx
 from mmdet.models.backbones import ResNet
 from mmengine.registry import DefaultScope
 from mmrotate.registry import MODELS
@@ -115,6 +116,10 @@ def test_a_users_backbone_works_once_it_is_registered(tmp_path, monkeypatch):
         ("classes", ["a", "b", "../c"], "file name"),
         ("input_size", 10**9, "input_size"),
         ("tile_size", "1024", "tile_size"),
+        ("gap", 96, "gap"),
+        ("bands", dict(order=[0]), "counted from 1"),
+        ("model.neck.type", "subprocess.Popen", "not imported"),
+        ("model.neck.type", "torch.fx.graph_module.GraphModule", "not built"),
         ("surplus", 1, "surplus"),
         ("model", None, "no model"),
         ("model.test_cfg", {}, "nms"),

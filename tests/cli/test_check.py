@@ -95,7 +95,8 @@ def test_a_folder_with_no_objects(tmp_path, labelled):
 
 
 def test_ssdd(real_data, tmp_path):
-    status, report = check(real_data / "ssdd", tmp_path, "--config", "gmiou_retinanet_dcl_ssdd")
+    options = "--config", "gmiou_retinanet_dcl_ssdd", "--val-data", real_data / "ssdd" / "test"
+    status, report = check(real_data / "ssdd", tmp_path, *options)
     counts = [(split["images"], split["objects"]) for split in report["splits"].values()]
     assert status == 0 and counts == [(928, 2041), (232, 546)]
     assert report["shared_images"]

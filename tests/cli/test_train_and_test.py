@@ -9,6 +9,7 @@ import torch
 from gmiou_mmrotate import config_path
 from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
 from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
 from gmiou_mmrotate.engine import config
 from tests.tiny import build_model, tiny_config
@@ -35,7 +36,7 @@ def run(tiny_data, tmp_path_factory):
 def test_flags_alone_train_and_test_on_ones_own_data(run, tiny_data, tmp_path):
     description = Description.of(read_checkpoint(run[1]))
     assert description.classes == ["barge", "building", "truck"]
-    assert (description.input_size, description.tile_size, description.tiled) == (128, 160, False)
+    assert description.framing == Framing(128, 160, tiled=False)
 
     flags = ["--data", tiny_data / "scenes" / "val", "--work-dir", tmp_path, "--show-dir", "shown"]
     assert gmiou("test", *run, *flags, "--out", tmp_path / "dump.pkl") == 0

@@ -1,12 +1,15 @@
 import math
+from dataclasses import asdict
 
 import cv2
 import numpy as np
 import pytest
+from mmcv.transforms import BaseTransform
+from mmdet.datasets.samplers import AspectRatioBatchSampler
+from mmengine.dataset import ClassBalancedDataset, DefaultSampler
 from mmengine.registry import DATASETS, init_default_scope
 
-from gmiou_mmrotate.datasets.folder import training_scale
-from gmiou_mmrotate.datasets.transforms import fit_square
+from gmiou_mmrotate.dota.framing import Framing, fit_square
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.functional.boxes import long_edge
 
@@ -40,7 +43,7 @@ def test_resizing_keeps_the_aspect_ratio_and_so_the_angle(tmp_path):
     box = long_edge(item["data_samples"].gt_instances.bboxes.tensor)[0].tolist()
     assert item["inputs"].shape == (3, 400, 400)
     assert box == pytest.approx([150, 90, 120 * 2**0.5, 20 * 2**0.5, math.pi / 4], rel=1e-4)
-    assert training_scale(data, 400) == (200, False)
+    assert Framing.of_folder(tmp_path, 400) == Framing(400, 200, tiled=False)
 
 
 @pytest.mark.parametrize("shape", [(1, 200), (200, 1), (33, 47), (128, 100), (255, 255)])
@@ -68,7 +71,7 @@ def test_a_folder_of_mmrotates_splitter_is_read_and_its_empty_tiles_left_out(tmp
         folder_of(tmp_path, rows, name, (128, 128), "annfiles")
     assert len(dataset(tmp_path)) == 2
     data = dataset(tmp_path, filter_cfg=dict(filter_empty_gt=True))
-    assert len(data) == 1 and training_scale(data, 128) == (128, True)
+    assert len(data) == 1 and Framing.of_folder(tmp_path, 128) == Framing(128, 128)
 
 
 def test_a_large_scene_is_not_silently_shrunk(tmp_path):
@@ -79,3 +82,46 @@ def test_a_large_scene_is_not_silently_shrunk(tmp_path):
 def test_an_unknown_class_is_named_with_its_line(tmp_path):
     with pytest.raises(GmiouError, match=r"a\.txt.*1.*'ship'.*boat"):
         dataset(folder_of(tmp_path, SHIP), metainfo=dict(classes=("boat",)))
+
+
+def scale_of(data):
+    return data[0]["data_samples"].scale_factor[0]
+
+
+def test_a_tile_that_was_not_padded_keeps_its_scale(tmp_path):
+    data = dataset(folder_of(tmp_path, SHIP, "P1__128__0___0", (50, 70), "annfiles"))
+    assert scale_of(data) == 1 and data[0]["inputs"].shape == (3, 128, 128)
+
+
+@pytest.mark.parametrize(("scale", "side"), [("1", 128), ("0.5", 256)])
+def test_tiles_with_the_names_of_dota_devkit(tmp_path, scale, side):
+    folder_of(tmp_path, SHIP, f"P1__{scale}__0___0", (128, 128))
+    assert Framing.of_folder(tmp_path, 128) == Framing(128, side, tiled=True)
+    assert scale_of(dataset(tmp_path)) == 1
+
+
+def test_large_tiles_are_refused_for_training_and_tested_at_the_trained_scale(tmp_path):
+    folder_of(tmp_path, SHIP, "P1__1024__0___0", (1024, 1024), "annfiles")
+    with pytest.raises(GmiouError, match=r"tiles of 1024 px.*shrunk to 160"):
+        dataset(tmp_path, size=160)
+    data = dataset(tmp_path, size=160, trained=asdict(Framing(160, 320)))
+    assert scale_of(data) == 0.5 and data[0]["inputs"].shape == (3, 512, 512)
+
+
+def test_unsplit_images_are_tested_at_the_scale_of_the_training_tiles(tmp_path):
+    folder_of(tmp_path, SHIP)
+    assert scale_of(dataset(tmp_path, trained=asdict(Framing(128, 128)))) == 1
+    assert scale_of(dataset(tmp_path, trained=asdict(Framing(128, 256)))) == 0.5
+    assert scale_of(dataset(tmp_path, size=100, trained=asdict(Framing(128, 128)))) == 0.5
+    with pytest.raises(GmiouError, match=r"200 px long.*split --size 64"):
+        dataset(tmp_path, trained=asdict(Framing(128, 64)))
+
+
+def test_mmengines_and_mmdets_samplers_can_read_it(tmp_path):
+    for name, rows in (("a", SHIP), ("b", SHIP), ("c", SHIP), ("d", SHIP.replace("ship", "buoy"))):
+        folder_of(tmp_path, rows, name, (200, 100) if name in "ac" else (100, 200))
+    data = dataset(tmp_path)
+    assert ClassBalancedDataset(data, oversample_thr=0.7).repeat_indices == [0, 1, 2, 3, 3]
+    batches = AspectRatioBatchSampler(DefaultSampler(data, shuffle=False), 2)
+    assert list(batches) == [[0, 2], [1, 3]]
+    assert isinstance(data.pipeline.transforms[1], BaseTransform)

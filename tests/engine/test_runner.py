@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 
 from gmiou_mmrotate import GMIoURunner
 from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
+from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.errors import GmiouError
 from tests.tiny import SIZE, tiny_config, tiny_model
 
@@ -40,7 +41,7 @@ def test_a_checkpoint_is_plain_data_that_describes_itself(trained):
     description = Description.of(checkpoint)
     assert checkpoint["gmiou"]["format"] == 1
     assert description.classes == ["building", "truck", "barge"]
-    assert (description.input_size, description.tile_size, description.tiled) == (SIZE, SIZE, True)
+    assert description.framing == Framing(SIZE, SIZE, gap=32)
     assert description.model["bbox_head"]["type"] == "GMIoURetinaHead"
 
 

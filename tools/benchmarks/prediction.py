@@ -23,6 +23,7 @@ from mmengine.config import Config
 
 import gmiou_mmrotate
 from gmiou_mmrotate.checkpoints.format import Description, plain, write_checkpoint
+from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
 from gmiou_mmrotate.engine.config import load_config
 from tools.benchmarks import mmcv_ops, training
@@ -40,7 +41,7 @@ def _noise(height: int, width: int) -> np.ndarray:
 
 def _save(model: Any, config: str, size: int, path: Path) -> Path:
     classes = list(DOTA_CLASSES[: model.bbox_head.num_classes])
-    description = Description(classes, plain(load_config(config).model), size, size, True)
+    description = Description(classes, plain(load_config(config).model), Framing(size, size))
     write_checkpoint({"gmiou": description.to_entry(), "state_dict": model.state_dict()}, path)
     return path
 

@@ -1,0 +1,33 @@
+"""Reading and editing configs, and finding their faults before any work starts."""
+
+from gmiou_mmrotate.engine.config.data import (
+    find_splits,
+    require_data,
+    require_same_classes,
+    set_classes,
+    set_data,
+    settle_classes,
+    states_classes,
+)
+from gmiou_mmrotate.engine.config.inputs import (
+    describe,
+    follow_training,
+    input_size,
+    set_input_size,
+    settle_inputs,
+)
+from gmiou_mmrotate.engine.config.nodes import (
+    STAGES,
+    datasets,
+    drop_stages,
+    is_type,
+    load_config,
+    scene_metric,
+)
+
+__all__ = [
+    "STAGES", "datasets", "describe", "drop_stages", "find_splits", "follow_training",
+    "input_size", "is_type", "load_config", "require_data", "require_same_classes",
+    "scene_metric", "set_classes", "set_data", "set_input_size", "settle_classes",
+    "settle_inputs", "states_classes",
+]  # fmt: skip

@@ -1,0 +1,124 @@
+"""A config's pipelines: the input size, their order, and following the training's framing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from mmcv.transforms import LoadAnnotations, RandomChoiceResize, RandomResize, Resize
+from mmengine.config import Config
+
+from gmiou_mmrotate.checkpoints.format import Description, portable_model
+from gmiou_mmrotate.datasets.transforms import LoadScene
+from gmiou_mmrotate.dota.framing import Framing, split_settings
+from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, folder_datasets, is_type
+from gmiou_mmrotate.errors import GmiouError
+
+_DEFAULT_INPUT_SIZE = 1024
+_RESIZES = (Resize, RandomResize, RandomChoiceResize)
+
+
+def _flattened(steps: Any) -> Iterator[Any]:
+    """A pipeline's steps, with those inside wrappers such as `RandomChoice`."""
+    if isinstance(steps, dict):
+        yield steps
+        steps = steps.get("transforms")
+    for step in steps if isinstance(steps, list | tuple) else ():
+        yield from _flattened(step)
+
+
+def _steps(cfg: Config, *stages: str) -> list[Any]:
+    return list(_flattened([dataset.get("pipeline") for _, dataset in datasets(cfg, stages)]))
+
+
+def _scene_loaders(cfg: Config) -> list[Any]:
+    return [step for step in _steps(cfg, *STAGES) if is_type(step, LoadScene)]
+
+
+def set_input_size(cfg: Config, size: int) -> None:
+    if size < 32 or size % 32:
+        raise GmiouError(f"--size must be a multiple of 32, not {size}")
+    if not (steps := _scene_loaders(cfg)):
+        raise GmiouError("--size needs a config whose pipelines have LoadScene")
+    for step in steps:
+        step["size"] = size
+
+
+def input_size(cfg: Config) -> int:
+    """The training's, or in a config without `LoadScene` the size that testing resizes to."""
+    if sizes := [step["size"] for step in _scene_loaders(cfg) if "size" in step]:
+        return sizes[0]
+    for step in _steps(cfg, *STAGES[::-1]):
+        if is_type(step, Resize) and (scale := step.get("scale")):
+            return scale if isinstance(scale, int) else max(scale)
+    return _DEFAULT_INPUT_SIZE
+
+
+def follow_training(cfg: Config, trained: Framing) -> None:
+    """Have validation and testing show images to the network as the training did."""
+    if input_size(cfg) != trained.input_size:
+        for step in _scene_loaders(cfg):
+            step["size"] = trained.input_size
+    for _, dataset in folder_datasets(cfg, ("val", "test")):
+        dataset["trained"] = asdict(trained)
+
+
+def settle_inputs(cfg: Config) -> None:
+    """Refuse pipelines that would misplace boxes, and note the training's framing in `cfg`."""
+    import mmrotate.datasets  # noqa: F401  (registers the stack's transforms)
+
+    for name, _ in datasets(cfg):
+        _check_order(name, cfg)
+    if cfg.get("train_dataloader"):
+        framing = _training_framing(cfg)
+        cfg.trained = asdict(framing)
+        if folder_datasets(cfg, ["train"]):
+            follow_training(cfg, framing)
+
+
+def _training_framing(cfg: Config) -> Framing:
+    size = input_size(cfg)
+    train, val = (
+        [*filter(Path.is_dir, (Path(d["data_root"]) for _, d in folder_datasets(cfg, [stage])))]
+        for stage in ("train", "val")
+    )
+    framing = Framing.of_folder(train[0], size) if train else Framing(size, size)
+    # With the validation tiles' overlap, prediction gives the score that was reported.
+    gap = split_settings(val[0], framing.tile_size).get("gap") if val else None
+    return framing if gap is None else replace(framing, gap=gap)
+
+
+def _check_order(name: str, cfg: Config) -> None:
+    """`name` is an innermost dataset's setting. The pipelines of its wrappers run after its own."""
+    node, steps = cfg, []
+    for key in name.split("."):
+        node = node[int(key) if key.isdigit() else key]
+        steps[:0] = _flattened(node.get("pipeline")) if isinstance(node, dict) else ()
+    training, fitted, rotated = name.startswith("train"), False, False
+    for step in steps:
+        if is_type(step, _RESIZES):
+            scale = step.get("scale") or (0, 1)
+            square = fitted and (isinstance(scale, int) or scale[0] == scale[1])
+            if training and rotated and not (step.get("keep_ratio") or square):
+                raise GmiouError(
+                    f"{name}: a Resize with keep_ratio=False after ConvertBoxType would distort "
+                    "the rotated boxes: put it before ConvertBoxType, or set keep_ratio=True"
+                )
+            if fitted and not training:
+                raise GmiouError(
+                    f"{name}: a Resize after LoadScene would misplace the detections: remove it, "
+                    "and set LoadScene's size"
+                )
+        if training and fitted and is_type(step, LoadAnnotations):
+            raise GmiouError(
+                f"{name}: put LoadAnnotations before LoadScene, which scales the boxes"
+            )
+        fitted |= is_type(step, LoadScene)
+        if boxes := step.get("box_type") or step.get("box_type_mapping", {}).get("gt_bboxes"):
+            rotated = boxes == "rbox"
+
+
+def describe(cfg: Config, classes: Sequence[str]) -> Description:
+    """What a checkpoint says of the model that `cfg` trains."""
+    framing = Framing.from_dict(cfg.trained) if "trained" in cfg else _training_framing(cfg)
+    return Description(list(classes), portable_model(cfg.model), framing)
