@@ -43,7 +43,7 @@ def convert(
         files = [source] if source.is_file() else walk(source)
         try:
             given = _recognise(source, files, source_format)
-            data = given.find(source, files, class_list(classes or ()))
+            data = given.find(source, files, class_list(classes or (), "--classes"))
         except UnknownFormatError as error:
             raise GmiouError(f"{error}. {_FORMATS_READ}") from None
         for folder in {
@@ -80,7 +80,7 @@ def _recognise(source: Path, files: Sequence[Path], name: str | None) -> LabelFo
 
 
 def _read_samples(data: LabelSet) -> list[Sample]:
-    samples, faults, advice = [], [], ""
+    samples, faults, advice = [], [], []
     for subset, files in data.subsets.items():
         for name, image in files.images.items():
             try:
@@ -94,12 +94,13 @@ def _read_samples(data: LabelSet) -> list[Sample]:
             except GmiouError as error:
                 faults.append(str(error))
                 if isinstance(error, UnknownFormatError):
-                    advice = f". {_FORMATS_READ}"
+                    advice = [_FORMATS_READ]
+    faults = list(dict.fromkeys(faults))  # An image may be in two subsets.
     if len(faults) == 1:
-        raise GmiouError(faults[0] + advice)
+        raise GmiouError(". ".join(faults + advice))
     if faults:
-        lines = [f"{len(faults):,} files need mending first{advice}:", *faults[:_MOST_FAULTS_SHOWN]]
-        raise GmiouError("\n  ".join(lines))
+        lines = [f"{len(faults):,} files need mending first:", *faults[:_MOST_FAULTS_SHOWN]]
+        raise GmiouError("\n  ".join(lines + advice))
     return samples
 
 

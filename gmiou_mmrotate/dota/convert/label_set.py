@@ -1,5 +1,6 @@
 """What passes between a conversion and a label format."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -36,13 +37,17 @@ class UnknownFormatError(GmiouError):
 
 def class_name(name: str) -> str:
     """DOTA separates fields by spaces, so `small vehicle` becomes `small-vehicle`."""
-    return check_file_name("-".join(name.split()), "class")
+    return check_file_name("-".join(unicodedata.normalize("NFC", name).split()), "class")
 
 
-def class_list(names: Sequence[str]) -> list[str]:
+def class_list(names: Sequence[str], origin: object) -> list[str]:
+    """`origin` is the file or option that gave the names, for messages."""
     classes: dict[str, str] = {}
-    for name in map(class_name, names):
-        if name.casefold() in classes:
-            raise GmiouError(f"two classes would both be {name.casefold()!r}: rename one")
-        classes[name.casefold()] = name
+    try:
+        for name in map(class_name, names):
+            if name.casefold() in classes:
+                raise GmiouError(f"two classes would both be {name.casefold()!r}: rename one")
+            classes[name.casefold()] = name
+    except GmiouError as error:
+        raise GmiouError(f"{origin}: {error}") from None
     return list(classes.values())

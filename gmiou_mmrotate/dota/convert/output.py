@@ -60,3 +60,10 @@ def copy_image(sample: Sample, folder: Path) -> None:
     if target.exists():
         raise GmiouError(f"{sample.image} differs from another name only in case: rename it")
     shutil.copyfile(sample.image, target)
+    suffix = sample.image.suffix.lower()
+    # GDAL keeps an image's mask, no-data value and place on the map in files beside it.
+    world_files = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld"]
+    own = [f"{sample.image.suffix}{ending}" for ending in (".aux.xml", ".msk")]
+    for ending in (*own, ".prj", *world_files, *map(str.upper, world_files)):
+        if (sidecar := sample.image.with_name(sample.image.stem + ending)).is_file():
+            shutil.copyfile(sidecar, folder / f"{sample.name}{ending}")

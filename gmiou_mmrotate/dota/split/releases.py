@@ -1,7 +1,6 @@
 """Finding the scenes and labels of a DOTA release, wherever its archives were unpacked."""
 
 import atexit
-import filecmp
 import re
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
 from gmiou_mmrotate.dota.folders import IMAGES, DataFolder, pair_files, subset_folders, walk
 from gmiou_mmrotate.dota.images import is_image
+from gmiou_mmrotate.dota.images.names import by_stem
 from gmiou_mmrotate.dota.labels import Labels, all_upright, read_labels
 from gmiou_mmrotate.errors import GmiouError
 
@@ -55,13 +55,13 @@ def open_release(root: Path, version: str | None = None) -> dict[str, DataFolder
 
     subsets: dict[str, DataFolder] = {}
     for subset, (folder, *_) in folders.items():
-        images = _by_stem(filter(is_image, files[subset]))
+        images = dict(sorted(by_stem(filter(is_image, files[subset])).items()))
         archives = _list_archives(files[subset])
         _check_unpacked(archives, images)
         if not images:
             raise GmiouError(f"{folder} has no images: download and unzip its parts there")
         if version in labels[subset]:
-            paired = pair_files(images, _by_stem(_oriented(labels[subset][version], archives)))
+            paired = pair_files(images, by_stem(_oriented(labels[subset][version], archives)))
             subsets[subset] = _Subset(paired.images, paired.labels, unpaired=paired.unpaired)
         elif subset.startswith("test"):
             subsets[subset] = DataFolder(images, {})
@@ -129,16 +129,6 @@ def _oriented(labels: Sequence[Path], archives: dict[Path, list[ZipInfo]]) -> li
                 for member in twins:
                     found[path.parent / member.filename] = Path(archive.extract(member, aside))
     return list(found.values())
-
-
-def _by_stem(paths: Iterable[Path]) -> dict[str, Path]:
-    """A release holds one part twice, so true copies are fine."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        first = found.setdefault(path.stem, path)
-        if first != path and not filecmp.cmp(first, path, shallow=is_image(path)):
-            raise GmiouError(f"{first} and {path} differ but share a name: remove one")
-    return dict(sorted(found.items()))
 
 
 def _check_unpacked(archives: dict[Path, list[ZipInfo]], images: dict[str, Path]) -> None:

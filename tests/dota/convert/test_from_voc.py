@@ -147,3 +147,9 @@ def test_an_unknown_dialect_is_told_what_we_read(capsys, files):
 def test_an_upright_or_empty_result_is_called_out(capsys, content, note):
     assert convert({"a.png": None, "a.xml": content}) == 0
     assert note in capsys.readouterr().out
+
+
+def test_an_accent_stored_either_way_is_one_class():
+    files = {"a.xml": xml(turned(1), "caf\u00e9"), "b.xml": xml(turned(1), "cafe\u0301")}
+    assert convert({"a.png": None, "b.png": None, **files}) == 0
+    assert {row.split()[8] for row in labels_in("out").values()} == {"caf\u00e9"}

@@ -177,7 +177,7 @@ def test_images_in_no_subset_or_in_two_are_counted(capsys):
 
 
 def test_previews_are_not_background(capsys):
-    others = dict.fromkeys(["runs/obb/train/results.png", "preview.png", "test/images/t.png"])
+    others = dict.fromkeys(["runs/obb/train/results.png", "preview.png", "test/t.png"])
     assert convert({**ROBOFLOW, **others, "d.yaml": NAMES}) == 0
     assert subsets_in("out") == {"train": ["a"], "val": ["b.c"], "test": ["t"]}
     assert "left out 2 image(s)" in capsys.readouterr().out

@@ -10,6 +10,7 @@ from tests.dota.convert.sets import (
     IMAGE,
     NAMES,
     ULTRALYTICS,
+    YOLO,
     convert,
     labels_in,
     subsets_in,
@@ -86,3 +87,13 @@ def test_the_result_never_goes_into_the_source(capsys, source, out):
     assert main(["convert", source, "--out", out]) == 1
     assert "lies in the source" in capsys.readouterr().err
     assert sorted(Path("set").rglob("*")) == before
+
+
+def test_an_images_mask_and_place_go_with_it():
+    files = {"images/x/a.png": None, "images/y/a.png": None, "labels/x/a.txt": YOLO}
+    sidecars = {
+        f"images/x/a{ending}": "" for ending in (".pgw", ".prj", ".png.aux.xml", ".png.msk")
+    }
+    assert convert({**files, **sidecars, "d.yaml": NAMES}) == 0
+    copied = {path.name for path in Path("out/images").iterdir()}
+    assert copied == {"y_a.png", "x_a.png", "x_a.pgw", "x_a.prj", "x_a.png.aux.xml", "x_a.png.msk"}

@@ -79,3 +79,12 @@ def test_any_box_over_the_edge_covers_its_visible_part():
     covered = shapely.area(shapely.intersection(results, visible)) / shapely.area(visible)
     within = shapely.area(shapely.intersection(results, boxes)) / shapely.area(results)
     assert covered.min() > 0.95 and within.min() > 0.95
+
+
+def test_two_folders_of_one_subset_are_both_listed():
+    files = {}
+    for folder in ("train1", "train2", "val"):
+        files |= {f"{folder}/images/a.png": None, f"{folder}/labelTxt/a.txt": DOTA}
+    assert convert(files) == 0
+    config = yaml.safe_load(Path("out/data.yaml").read_text())
+    assert (config["train"], config["val"]) == (["images/train", "images/train2"], "images/val")

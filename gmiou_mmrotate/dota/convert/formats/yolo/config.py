@@ -52,7 +52,9 @@ class Config:
     def check_count(self, classes: Sequence[str]) -> None:
         count = self.values.get("nc")
         if isinstance(count, str) and text.is_number(count) and float(count) != len(classes):
-            raise GmiouError(f"{self.path}: nc is {count}, but {len(classes)} class(es) have names")
+            raise GmiouError(
+                f"{self.path}: nc is {float(count):g}, but {len(classes)} class(es) have names"
+            )
 
     def subsets(self) -> dict[str, list[Path]]:
         """The images of each subset, which the file gives as folders or as lists."""

@@ -47,7 +47,8 @@ def find(source: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSe
     if not listed:
         groups = _without_other_pictures(groups, labels, root)
 
-    classes = classes or class_list(names or _find_names(files))
+    if not classes:
+        classes = class_list(names, config.path) if config and names else _find_classes(files)
     if not classes:
         raise GmiouError(f"{source} has no class names: add data.yaml or classes.txt, or --classes")
     if config:
@@ -80,12 +81,12 @@ def _find_config(root: Path, files: Sequence[Path]) -> Config | None:
     return None
 
 
-def _find_names(files: Sequence[Path]) -> list[str]:
+def _find_classes(files: Sequence[Path]) -> list[str]:
     lists = {path: read_names(path) for path in files if path.name.lower() in _NAME_FILES}
     first, names = next(iter(lists.items()), (None, []))
     if other := next((path for path in lists if lists[path] != names), None):
         raise GmiouError(f"{first} and {other} list different classes: remove one")
-    return names
+    return class_list(names, first)
 
 
 def _listed_subsets(root: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -123,9 +124,11 @@ def _without_other_pictures(
         return next((f for f in folders if f.name.lower() == "images"), folders[0])
 
     homes = set(map(home, labels))
-    kept = {
-        subset: [image for image in group if home(image) in homes]
-        or [image for image in group if subset and home(image).name.lower() == "images"]
-        for subset, group in groups.items()
-    }
-    return {subset: group for subset, group in kept.items() if group}
+    kept = {}
+    for subset, group in groups.items():
+        images = [image for image in group if home(image) in homes]
+        if subset and not images:  # a subset with no labels
+            images = [p for p in group if "test" in subset or home(p).name.lower() == "images"]
+        if images:
+            kept[subset] = images
+    return kept

@@ -11,6 +11,7 @@ from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.convert.formats.yolo.edges import visible_corners
 from gmiou_mmrotate.dota.convert.label_set import Sample
 from gmiou_mmrotate.dota.convert.output import copy_image
+from gmiou_mmrotate.dota.folders import subset_of
 from gmiou_mmrotate.dota.labels import Labels
 from gmiou_mmrotate.files import write_atomically
 
@@ -30,8 +31,11 @@ def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[
             changes["object(s) lie outside their image and are left out"] += outside
             difficult = int(np.count_nonzero(labels.difficulty))
             changes["difficult object(s) are now ordinary: YOLO has no such mark"] += difficult
-    subsets = {sample.subset: f"images/{sample.subset}" for sample in samples if sample.subset}
-    config = {**subsets, "names": dict(enumerate(classes))}
+    subsets: dict[str, list[str]] = {}
+    for name in filter(None, dict.fromkeys(sample.subset for sample in samples)):
+        subsets.setdefault(subset_of(name) or name, []).append(f"images/{name}")
+    entries = {key: folders if folders[1:] else folders[0] for key, folders in subsets.items()}
+    config = {**entries, "names": dict(enumerate(classes))}
     write_atomically(out / "data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     notes = [f"{count:,} {what}" for what, count in changes.items() if count]
     if missing := [subset for subset in ("train", "val") if subset not in subsets]:
