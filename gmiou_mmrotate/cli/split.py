@@ -130,6 +130,7 @@ def _report(out: Path, files: DataFolder, summary: SplitSummary, seconds: float)
     )
     notes = {
         "reused": "tile(s) were there already",
+        "empty": "tile(s) have no data and no objects, and are left out",
         "oversized": "object(s) fit no tile: each is kept, as truncated, in its best one",
         "degenerate": "object(s) have no area and are left out",
         "outside": "object(s) lie outside their scene and are in no tile",

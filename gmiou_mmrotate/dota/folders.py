@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gmiou_mmrotate.dota.images import find_images, open_scene
+from gmiou_mmrotate.dota.images import find_images, open_scene, passed_over
 from gmiou_mmrotate.dota.images.names import by_stem
 from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
@@ -40,6 +40,7 @@ class DataFolder:
     failed: list[str] = field(default_factory=list)  # scenes that could not be split
     # The sides of its tiles, in their scenes' pixels. It is empty for images that are not split.
     tile_sizes: set[int] = field(default_factory=set)
+    passed_over: list[Path] = field(default_factory=list)  # files of no known image type
 
     def warnings(self) -> list[str]:
         """A line for each kind of thing that is left out."""
@@ -48,6 +49,7 @@ class DataFolder:
         kinds = {
             "image(s) with no label file (an empty one marks background)": images,
             "label file(s) with no image": labels,
+            "file(s) of no known image type": [path.name for path in self.passed_over],
             "scene(s) that could not be split": self.failed,
         }
         return [
@@ -107,9 +109,9 @@ def pair_files(images: Mapping[str, Path], labels: Mapping[str, Path]) -> DataFo
 def gather_files(image_folders: Sequence[Path], label_folders: Sequence[Path]) -> DataFolder:
     """The scenes of several folders as one set, with labels if any label folder is given."""
     images = _gather(image_folders, find_images, "images")
-    if not label_folders:
-        return DataFolder(images, {})
-    return pair_files(images, _gather(label_folders, find_labels, ".txt label files"))
+    labels = _gather(label_folders, find_labels, ".txt label files")
+    files = pair_files(images, labels) if labels else DataFolder(images, {})
+    return replace(files, passed_over=[path for f in image_folders for path in passed_over(f)])
 
 
 def _gather(
@@ -131,29 +133,35 @@ def open_folder(root: Path | str) -> DataFolder:
         raise GmiouError(f"{root}: its split did not finish: run the same gmiou split again")
     if not (root / IMAGES).is_dir():
         raise GmiouError(f"{root / IMAGES}: no such folder: gmiou split or convert makes it")
-    images = _gather([root / IMAGES], find_images, "images")
-    failed = list(manifest.failed) if manifest else []
+    files = gather_files([root / IMAGES], [])
 
     label_folder = next((root / n for n in (TILE_LABELS, LABELS) if (root / n).is_dir()), None)
     labels = find_labels(label_folder) if label_folder else {}
     scene_labels = root / SCENE_LABELS if (root / SCENE_LABELS).is_dir() else None
     scenes = manifest.sources if manifest else find_labels(scene_labels) if scene_labels else ()
-    sizes = _tile_sizes(images, scenes)
+    sizes = _tile_sizes(files.images, scenes)
+    files = replace(files, tile_sizes=sizes, failed=list(manifest.failed) if manifest else [])
     # For scenes that have no labels, MMRotate's splitter writes empty label files.
     if not labels or (
         sizes and not manifest and not any(p.stat().st_size for p in labels.values())
     ):
-        return DataFolder(images, {}, failed=failed, tile_sizes=sizes)
-    scene_labels = scene_labels or (None if sizes else label_folder)
-    paired = pair_files(images, labels)
-    return replace(paired, scene_labels=scene_labels, failed=failed, tile_sizes=sizes)
+        return files
+    paired = pair_files(files.images, labels)
+    return replace(
+        files,
+        images=paired.images,
+        labels=paired.labels,
+        unpaired=paired.unpaired,
+        scene_labels=scene_labels or (None if sizes else label_folder),
+    )
 
 
 def _tile_sizes(images: Mapping[str, Path], scenes: Collection[str]) -> set[int]:
     """Empty unless every image is a tile. A whole scene can have a tile's name by chance."""
     tiles = {name: parse_tile_name(name) for name in images}
-    if any(tile.scene == name or name in scenes for name, tile in tiles.items()):
-        return set()
+    for name, tile in tiles.items():
+        if tile.scene == name or (name in scenes and tile.scene not in scenes):
+            return set()
     longest = 0
     unproven = [name for name, tile in tiles.items() if not (tile.size and tile.scene in scenes)]
     for name in unproven[:: len(unproven) // _TILES_MEASURED + 1]:

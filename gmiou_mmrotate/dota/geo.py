@@ -1,6 +1,7 @@
 """Detections on a georeferenced scene as GeoJSON in WGS 84 (RFC 7946)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,50 +10,92 @@ import shapely
 from shapely.geometry.polygon import orient
 
 from gmiou_mmrotate.dota.detections import Detections
-from gmiou_mmrotate.dota.images.names import PHOTO_SUFFIXES
 from gmiou_mmrotate.errors import GmiouError
 
 # Takes (..., 2) points in pixels, from the scene's top left corner, to longitude and latitude.
 Georeference = Callable[[np.ndarray], np.ndarray]
 
+_WGS84 = "EPSG:4326"
 _DECIMALS = 9  # of a degree: a tenth of a millimetre
 
 
 def read_georeference(path: Path | str) -> Georeference | None:
-    """How a TIFF lies on the Earth, by its transform or its control points. None if it is silent.
+    """How an image lies on the Earth, by its transform, world file or control points.
 
-    Call it before the detector runs: it also finds what would stop the GeoJSON being written.
+    None if it has none of them, or no CRS. Call it before the detector runs: it also finds what
+    would stop the GeoJSON being written.
     """
-    path = Path(path)
-    if path.suffix.lower() in PHOTO_SUFFIXES:
-        return None
-    from rasterio import transform, warp
+    from rasterio import CRS, transform, warp
 
-    from gmiou_mmrotate.dota.images.rasters import open_raster
+    from gmiou_mmrotate.dota.images.gdal import is_placed, open_raster
 
-    with open_raster(path) as raster:
-        placement, crs = (raster.transform, raster.crs) if raster.crs else raster.gcps
-        centre = np.array([raster.width, raster.height]) / 2
-        if not crs or not placement or (raster.crs and raster.transform.is_identity):
+    with open_raster(path := Path(path)) as raster:
+        if not is_placed(raster):
             return None
+        affine, centre = raster.transform, np.array([raster.width, raster.height]) / 2
+        points, crs = raster.gcps if affine.is_identity else ([], raster.crs)
+    # QGIS and ArcGIS keep a world file's CRS here, but GDAL does not look.
+    prj = next(filter(Path.is_file, map(path.with_suffix, (".prj", ".PRJ"))), None)
+    if not crs and not prj:
+        return None
+    with _placing(path):
+        if prj and not crs:
+            crs = CRS.from_wkt(prj.read_text(encoding="utf-8-sig", errors="replace"))
+        placement, crs = _fit(points, crs) if points else (transform.AffineTransformer(affine), crs)
 
     def to_wgs84(points: np.ndarray) -> np.ndarray:
         columns, rows = points.reshape(-1, 2).T
-        try:
-            xs, ys = transform.xy(placement, rows, columns, offset="ul")
-            degrees = np.stack(warp.transform(crs, "EPSG:4326", xs, ys), axis=-1)
-        except Exception as error:  # rasterio keeps the classes of GDAL's errors private
-            raise _off_the_earth(path) from error
-        if not (np.isfinite(degrees).all() and np.abs(degrees[:, 1]).max() <= 90):
-            raise _off_the_earth(path)
+        with _placing(path):
+            xs, ys = placement.xy(rows, columns, offset="ul")
+            degrees = np.stack(warp.transform(crs, _WGS84, xs, ys), axis=-1)
+            if not (np.isfinite(degrees).all() and np.abs(degrees[:, 1]).max() <= 90):
+                raise ValueError("not on the Earth")
         return degrees.reshape(points.shape)
 
     to_wgs84(centre)
     return to_wgs84
 
 
-def _off_the_earth(path: Path) -> GmiouError:
-    return GmiouError(f"{path}: its coordinates do not convert to WGS 84: correct its CRS")
+@contextmanager
+def _placing(path: Path) -> Iterator[None]:
+    from rasterio import Env
+
+    try:
+        with Env():
+            yield
+    except Exception as error:  # rasterio keeps the classes of GDAL's errors private
+        raise GmiouError(
+            f"{path}: its coordinates do not convert to WGS 84: correct its CRS or control points"
+        ) from error
+
+
+def _fit(points: list[Any], crs: Any) -> tuple[Any, Any]:
+    """A spline through control points, and its CRS.
+
+    Degrees jump at the antimeridian and curve near the poles, so the spline lies in a plane that
+    touches the Earth under the scene, unless the scene is straighter in its own CRS.
+    """
+    from rasterio import control, transform, warp
+
+    pixels = np.array([(point.row, point.col) for point in points])
+    places = np.array([(point.x, point.y) for point in points])
+    if np.linalg.matrix_rank(pixels - pixels[0]) < 2:
+        raise ValueError("the control points lie in a line")
+    frames = [(places, crs)]
+    if crs.is_geographic:
+        places[:, 0] -= 360 * np.round((places[:, 0] - places[0, 0]) / 360)
+        longitude, latitude = places.mean(0)
+        plane = f"+proj=aeqd +datum=WGS84 +lon_0={longitude} +lat_0={latitude}"
+        frames.append((np.transpose(warp.transform(crs, plane, *places.T)), plane))
+
+    def bend(places: np.ndarray) -> float:
+        linear = np.column_stack([places - places.mean(0), np.ones(len(places))])
+        misfit = linear @ np.linalg.lstsq(linear, pixels, rcond=None)[0] - pixels
+        return round(np.abs(misfit).max(), 3)
+
+    places, crs = min(frames, key=lambda frame: bend(frame[0]))
+    rows = np.hstack([pixels, places]).tolist()
+    return transform.GCPTransformer([control.GroundControlPoint(*row) for row in rows], True), crs
 
 
 def to_geojson(detections: Detections, georeference: Georeference) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import rasterio.shutil
 from PIL import Image
 
 from gmiou_mmrotate.cli import main
@@ -22,6 +23,7 @@ from gmiou_mmrotate.dota.split import split_scenes, splitter
 from gmiou_mmrotate.dota.split.tile_files import write_tile
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import claim
+from tests.dota.raster_files import write_tiff
 
 TOOL = Path(__file__).parents[2] / "tools/split_dota.py"
 PIXELS = np.random.default_rng(0).integers(0, 64, (100, 160, 3), np.uint8)
@@ -97,6 +99,32 @@ def test_converted_scenes_are_stated(capsys):
     assert "band 1 as grey, values 0 to 1020" in capsys.readouterr().out
     assert (read_image("out/images/deep__100__0___0.png") == PIXELS[:, :100, 2:]).all()
     assert "deep" in json.loads(Path("out/split.json").read_text())["conversions"]
+
+
+def test_tiles_with_no_data_and_no_objects_are_left_out(capsys):
+    values = np.full((3, 100, 260), 255, np.uint8)
+    values[..., 200:] = PIXELS[:, :60].transpose(2, 0, 1)
+    write_tiff(Path("images/map.tif"), values, nodata=255)
+    Path("images/notes.gif").touch()
+    for labels, starts in ((PLANE, [0, 160]), ("", [160])):
+        Path("labelTxt/map.txt").write_text(labels)
+        assert main(arguments()) == 0
+        report, folder = capsys.readouterr().out, open_folder("out")
+        assert f"{3 - len(starts)} tile(s) have no data" in report
+        assert "1 file(s) of no known image type: 'notes.gif'" in report
+        assert list(folder.images)[4:] == [f"map__100__{x}___0" for x in starts]
+        assert not folder.unpaired
+
+
+def test_a_vrts_tiles_are_made_again_when_its_source_changes():
+    source = write_tiff(Path("part.tif"), np.full((3, 100, 100), 1, np.uint8))
+    rasterio.shutil.copy(source, "images/map.vrt", driver="VRT")
+    Path("labelTxt/map.txt").touch()
+    for value in (2, 3):
+        write_tiff(source, np.full((3, 100, 100), value, np.uint8))
+        os.utime(source, (value, value))
+        assert main(arguments()) == 0
+        assert (read_image("out/images/map__100__0___0.png") == value).all()
 
 
 def test_bad_scenes_are_named_and_the_rest_are_split(capsys):
@@ -209,7 +237,7 @@ def test_scenes_are_cut_side_by_side_as_far_as_memory_allows(monkeypatch, memory
             time.sleep(0.02)
             counts.append(len(cutting))
             cutting.remove(path)
-        write_tile(path, *rest)
+        return write_tile(path, *rest)
 
     monkeypatch.setattr(splitter, "write_tile", slow_write)
     assert main(arguments("--workers", "2", "--memory", memory)) == 0

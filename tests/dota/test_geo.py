@@ -3,14 +3,16 @@ import json
 import cv2
 import numpy as np
 import pytest
+import rasterio
 import shapely
+from PIL import Image
+from rasterio import CRS, Affine, warp
+from rasterio.control import GroundControlPoint
 
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.geo import read_georeference, to_geojson
+from gmiou_mmrotate.dota.images import read_image
 from gmiou_mmrotate.errors import GmiouError
-
-rasterio = pytest.importorskip("rasterio")
-Affine, GroundControlPoint = rasterio.Affine, rasterio.control.GroundControlPoint
 
 ORIGIN = np.array([391_000, 5_820_000])  # Berlin, in UTM zone 33
 CORNERS = np.array([[10.25, 20], [60, 25.5], [58, 45], [8, 40]])
@@ -87,3 +89,75 @@ def test_plain_images_have_no_georeference(tmp_path, name):
 def test_a_crs_that_is_not_on_the_earth(tmp_path, crs):
     with pytest.raises(GmiouError, match=r"a\.tif.*CRS"):
         read_georeference(scene(tmp_path, crs=crs, transform=Affine(1, 0, 4e5, 0, -1, 5e6)))
+
+
+def write_world_file(path):
+    # Its last two lines give the centre of the first pixel.
+    path.write_text(f"0.5\r\n0\r\n0\r\n-0.5\r\n{ORIGIN[0] + 0.25}\r\n{ORIGIN[1] - 0.25}\r\n")
+
+
+def assert_placed_by_the_world_file(path):
+    metres = to_utm(read_georeference(path)(CORNERS), meridian=15) - ORIGIN
+    np.testing.assert_allclose(metres, CORNERS * (0.5, -0.5), atol=0.005)
+
+
+@pytest.mark.parametrize("crs_file", ["prj", "aux"])
+@pytest.mark.parametrize(("suffix", "world"), [("png", "pgw"), ("jpg", "wld"), ("tif", "TFW")])
+def test_a_world_file(tmp_path, suffix, world, crs_file):
+    cv2.imwrite(str(path := tmp_path / f"a.b.{suffix}"), np.zeros((100, 100), np.uint8))
+    write_world_file(tmp_path / f"a.b.{world}")
+    assert read_georeference(path) is None
+    wkt = CRS.from_epsg(32633).to_wkt(version="WKT1_ESRI" if crs_file == "prj" else None)
+    if crs_file == "prj":
+        (tmp_path / "a.b.prj").write_text(wkt + "\r\n", encoding="utf-8-sig")
+    else:
+        (tmp_path / f"{path.name}.aux.xml").write_text(f"<PAMDataset><SRS>{wkt}</SRS></PAMDataset>")
+    assert_placed_by_the_world_file(path)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png"])
+@pytest.mark.parametrize("orientation", [4, 6])
+def test_a_map_is_not_turned_by_its_exif_orientation(tmp_path, suffix, orientation):
+    stored, exif = np.arange(200, dtype=np.uint8).reshape(10, 20), Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(stored).save(path := tmp_path / f"a{suffix}", exif=exif)
+    write_world_file(tmp_path / "a.wld")
+    (tmp_path / "a.prj").write_text(CRS.from_epsg(32633).to_wkt())
+    np.testing.assert_array_equal(read_image(path)[..., 0], stored)
+    assert_placed_by_the_world_file(path)
+
+
+@pytest.mark.parametrize("count", [3, 10])
+@pytest.mark.parametrize(
+    ("crs", "corner", "pixel"),
+    [
+        ("EPSG:32660", (800_000, 2_000_000), 10),  # across the antimeridian
+        ("EPSG:32633", (500_000, 8_400_000), 10),  # at 75° N
+        ("EPSG:3413", (-50_000, 50_000), 10),  # around the pole
+        ("EPSG:4326", (179.5, 75), 1e-4),  # a grid of degrees
+    ],
+)
+def test_control_points_in_degrees_place_a_scene_within_a_pixel(
+    tmp_path, crs, corner, pixel, count
+):
+    def truth(points):
+        degrees = np.transpose(
+            warp.transform(crs, "EPSG:4326", *(points * (pixel, -pixel) + corner).T)
+        )
+        degrees[:, 0] = (degrees[:, 0] + 180) % 360 - 180
+        return degrees
+
+    grid = np.mgrid[0 : 10_000 : count * 1j, 0 : 10_000 : count * 1j].reshape(2, -1).T
+    points = [GroundControlPoint(y, x, *to) for (x, y), to in zip(grid, truth(grid), strict=True)]
+    asked = np.random.default_rng(0).uniform(0, 10_000, (200, 2))
+    found = read_georeference(scene(tmp_path, crs="EPSG:4326", gcps=points))(asked)
+    longitude, latitude = (found - truth(asked)).T
+    east = ((longitude + 180) % 360 - 180) * np.cos(np.radians(found[:, 1]))
+    assert np.hypot(east, latitude).max() * 111_700 < (10 if pixel == 10 else 2)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_control_points_in_a_line_are_refused(tmp_path, count):
+    points = [GroundControlPoint(n * 9, n * 9, 10 + n / 100, 50 + n / 100) for n in range(count)]
+    with pytest.raises(GmiouError, match=r"a\.tif.*control points"):
+        read_georeference(scene(tmp_path, crs="EPSG:4326", gcps=points))

@@ -10,26 +10,16 @@ from PIL import Image, ImageOps
 from rasterio.enums import ColorInterp
 
 from gmiou_mmrotate.dota.bands import Bands
-from gmiou_mmrotate.dota.images import find_images, open_scene, read_image
+from gmiou_mmrotate.dota.images import find_images, open_scene, passed_over, read_image
 from gmiou_mmrotate.dota.split.tile_files import write_tile
 from gmiou_mmrotate.dota.tiles import PADDING, Window, windows
 from gmiou_mmrotate.errors import GmiouError
+from tests.dota.raster_files import write_tiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 RGBA = np.random.default_rng(0).integers(0, 256, (70, 90, 4), np.uint8)
 BGR = RGBA[..., 2::-1]
-
-
-def write_tiff(path, values, colours=None, **options):
-    count, height, width = values.shape
-    with rasterio.open(
-        path, "w", "GTiff", width, height, count, dtype=values.dtype, **options
-    ) as f:
-        f.write(values)
-        if colours:
-            f.colorinterp = colours
-    return path
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tiff"])
@@ -59,6 +49,17 @@ def test_exif_orientation_is_applied(tmp_path, suffix, orientation):
     np.testing.assert_array_equal(read_image(path), shown)
     with open_scene(path) as scene:
         np.testing.assert_array_equal(scene.read(Window(5, 9, 70), None), shown[9:79, 5:75])
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_jpeg_with_xmp_before_its_exif(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(RGBA[..., :3]).save(plain := tmp_path / "a.jpg", exif=exif)
+    xmp = b"http://ns.adobe.com/xap/1.0/\0<x:xmpmeta xmlns:x='adobe:ns:meta/'/>"
+    data, segment = plain.read_bytes(), b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp
+    (path := tmp_path / "b.jpg").write_bytes(data[:2] + segment + data[2:])
+    np.testing.assert_array_equal(read_image(path), cv2.imread(str(plain)))
 
 
 def test_tiles_are_padded_copies(tmp_path):
@@ -247,6 +248,13 @@ def test_find_images(tmp_path):
     (tmp_path / "b.c.png").touch()
     with pytest.raises(GmiouError, match="share a name"):
         find_images(tmp_path)
+
+
+def test_files_that_are_passed_over(tmp_path):
+    known = ("a.1.tif", "a.1.tfw", "a.1.tif.aux.xml", "a.1.txt", "b.JP2", ".DS_Store", "Thumbs.db")
+    for name in (*known, "a.2.h5", "c.gif"):
+        (tmp_path / name).touch()
+    assert [path.name for path in passed_over(tmp_path)] == ["a.2.h5", "c.gif"]
 
 
 @pytest.mark.parametrize("options", [((1, 2),), ((0,),), (None, (5, 5)), (None, (0, np.inf))])

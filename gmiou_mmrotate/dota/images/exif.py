@@ -40,7 +40,7 @@ class TurnedScene(Scene):
     """Each region is turned as it is read."""
 
     def __init__(self, stored: Scene) -> None:
-        self.path, self._stored = stored.path, stored
+        self.path, self.masked, self._stored = stored.path, stored.masked, stored
         self._transposed, self._mirror_x, self._mirror_y = _TURNS[stored.orientation]
         self.width, self.height = (stored.width, stored.height)[:: -1 if self._transposed else 1]
 
@@ -53,6 +53,9 @@ class TurnedScene(Scene):
 
     def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         return self._turn(self._stored.region(*self._as_stored(x, y, width, height)))
+
+    def valid(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        return self._turn(self._stored.valid(*self._as_stored(x, y, width, height)))
 
     def _as_stored(self, x: int, y: int, width: int, height: int) -> tuple[int, int, int, int]:
         x = self.width - x - width if self._mirror_x else x

@@ -41,6 +41,9 @@ class PhotoScene(Scene):
                 raise unreadable(path) from error
         self.path, (self.width, self.height) = path, header.size
         check_size(path, self.width, self.height, whole=True)
+        # A BMP's fourth byte is often mere padding.
+        self.masked = header.format in ("PNG", "WEBP") and header.has_transparency_data
+        self._transparent_grey = header.info.get("transparency")
         self._deep = ";16" in mode
         self._as_stored = bands == AUTOMATIC and not self._deep
         stored = (1,) if mode.startswith(("1", "L", "I")) else (1, 2, 3)
@@ -48,6 +51,7 @@ class PhotoScene(Scene):
         self._value_range = bands.value_range
         # Not a cached_property: before Python 3.12 its lock would let one scene decode at a time.
         self._pixels: np.ndarray | None = None
+        self._valid = np.broadcast_to(True, (self.height, self.width))
 
     @property
     def conversion(self) -> str | None:
@@ -55,19 +59,27 @@ class PhotoScene(Scene):
 
     def memory(self, size: int) -> int:
         # OpenCV's own image and NumPy's copy of it can exist together for a moment.
-        return self.path.stat().st_size + (12 if self._deep else 6) * self.width * self.height
+        per_pixel = (8 if self.masked else 6) * (2 if self._deep else 1)
+        return self.path.stat().st_size + per_pixel * self.width * self.height
 
     def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
-        pixels = self._decoded()[y : y + height, x : x + width]
-        return pixels if self._as_stored else to_bgr(self._select(pixels), self._range())
+        area = np.s_[y : y + height, x : x + width]
+        return (
+            self._decoded()[area] if self._as_stored else to_bgr(self._values(area), self._range())
+        )
 
-    def _select(self, pixels: np.ndarray) -> np.ndarray:
-        return np.stack([pixels[..., 3 - band] for band in self._order])
+    def valid(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        self._decoded()
+        return self._valid[y : y + height, x : x + width]
+
+    def _values(self, area: tuple[slice, slice]) -> np.ndarray:
+        values = np.stack([self._decoded()[area][..., 3 - band] for band in self._order])
+        return np.ma.masked_array(values, np.broadcast_to(~self._valid[area], values.shape))
 
     def _range(self) -> tuple[float, float] | None:
         if self._value_range is None and self._deep:
             rows, columns = (-(-side // SAMPLE_SIDE) for side in (self.height, self.width))
-            self._value_range = stretch_range(self._select(self._decoded()[::rows, ::columns]))
+            self._value_range = stretch_range(self._values(np.s_[::rows, ::columns]))
         return self._value_range
 
     def _decoded(self) -> np.ndarray:
@@ -78,8 +90,15 @@ class PhotoScene(Scene):
                 raise unreadable(self.path)
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
             flags |= cv2.IMREAD_ANYDEPTH * self._deep
+            flags = cv2.IMREAD_UNCHANGED if self.masked else flags
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
             if pixels is None or pixels.shape[:2] != (self.height, self.width):
                 raise unreadable(self.path)
+            if pixels.ndim == 2:
+                self._valid = pixels != self._transparent_grey
+                pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+            elif pixels.shape[2] == 4:
+                self._valid = pixels[..., 3] > 0
+                pixels = cv2.cvtColor(pixels, cv2.COLOR_BGRA2BGR)
             self._pixels = pixels
         return self._pixels

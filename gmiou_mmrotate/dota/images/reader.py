@@ -21,10 +21,19 @@ def open_scene(path: Path | str, bands: Bands = AUTOMATIC) -> Iterator[Scene]:
         if path.suffix.lower() in PHOTO_SUFFIXES:
             scene: Scene = PhotoScene(path, bands)
         else:
-            from gmiou_mmrotate.dota.images.rasters import RasterScene, open_raster
+            from gmiou_mmrotate.dota.images.gdal import open_raster
+            from gmiou_mmrotate.dota.images.rasters import RasterScene
 
             scene = RasterScene(path, stack.enter_context(open_raster(path)), bands)
-        yield scene if scene.orientation == UPRIGHT else TurnedScene(scene)
+        yield scene if scene.orientation == UPRIGHT or _is_map(path) else TurnedScene(scene)
+
+
+def _is_map(path: Path) -> bool:
+    """A transform places the pixels as they are stored, whatever the EXIF orientation says."""
+    from gmiou_mmrotate.dota.images.gdal import is_placed, open_raster
+
+    with open_raster(path) as raster:
+        return is_placed(raster)
 
 
 def read_image(path: Path | str, bands: Bands = AUTOMATIC) -> np.ndarray:

@@ -25,7 +25,7 @@ def check_size(path: Path, width: int, height: int, *, whole: bool) -> None:
     if whole and width * height > MAX_DECODED_PIXELS:
         raise GmiouError(
             f"{path}: {width} x {height} px is over the limit of {MAX_DECODED_PIXELS:,} pixels "
-            "for all but a TIFF that is read by window: save it as a TIFF, and split that"
+            "for an image that is read whole: save it as a TIFF, and split that"
         )
 
 
@@ -36,6 +36,12 @@ class Scene(ABC):
     width: int
     height: int
     orientation = 1  # by EXIF, and not yet applied
+    masked = False  # whether the file can mark pixels as having no data
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the pixels depend on."""
+        return [self.path]
 
     @property
     @abstractmethod
@@ -50,14 +56,25 @@ class Scene(ABC):
     def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         """The uint8 BGR pixels of a rectangle inside the scene. It may be a view: do not write."""
 
-    def read(self, window: Window, padding: Sequence[int] | None = PADDING) -> np.ndarray:
-        """A window's uint8 BGR tile, padded at the right and bottom unless `padding` is None."""
+    def valid(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        """For each pixel of such a rectangle, False where the file says that it has no data."""
+        return np.broadcast_to(True, (height, width))
+
+    def has_data(self, window: Window) -> bool:
+        return not self.masked or bool(self.valid(*self.clip(window)).any())
+
+    def clip(self, window: Window) -> tuple[int, int, int, int]:
+        """The x, y, width and height of the part of a window that lies inside the scene."""
         width = min(window.size, self.width - window.x)
         height = min(window.size, self.height - window.y)
         if min(window.x, window.y) < 0 or min(width, height) <= 0:
             raise ValueError(f"{window} starts outside the {self.width} x {self.height} px scene")
-        pixels = self.region(window.x, window.y, width, height)
+        return window.x, window.y, width, height
+
+    def read(self, window: Window, padding: Sequence[int] | None = PADDING) -> np.ndarray:
+        """A window's uint8 BGR tile, padded at the right and bottom unless `padding` is None."""
+        pixels = self.region(*self.clip(window))
         if padding is None:
             return pixels.copy()
-        below, right = window.size - height, window.size - width
+        below, right = (window.size - side for side in pixels.shape[:2])
         return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=padding)

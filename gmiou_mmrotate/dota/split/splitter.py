@@ -11,11 +11,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+import numpy as np
 import psutil
 from tqdm import tqdm
 
 from gmiou_mmrotate.dota.folders import IMAGES, SCENE_LABELS, TILE_LABELS, DataFolder, gather_files
-from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.dota.images import Scene, open_scene
 from gmiou_mmrotate.dota.labels import format_labels, read_labels
 from gmiou_mmrotate.dota.split import resuming
 from gmiou_mmrotate.dota.split.tile_files import write_tile
@@ -32,7 +33,7 @@ _MOST_MEMORY_BY_DEFAULT = 4 * 10**9  # A container may allow far less than the m
 
 @dataclass
 class SplitSummary:
-    """`counts` has scenes, tiles, reused, bytes, objects, degenerate, oversized and outside."""
+    """`counts` has scenes, tiles, reused, empty, bytes, objects, degenerate, oversized, outside."""
 
     counts: Counter[str] = field(default_factory=Counter)
     conversions: dict[str, str] = field(default_factory=dict)  # by scene: bands and scaling
@@ -77,8 +78,7 @@ def split_files(
     for name, path in files.images.items():
         with _noting_failure(name, files, summary), open_scene(path, tiling.bands) as scene:
             check_file_name(name, "image")
-            stat = path.stat()
-            sources[name] = f"bytes={stat.st_size} mtime={stat.st_mtime_ns} compress={compress}"
+            sources[name] = _stamp(scene, compress)
             cuts = windows(
                 scene.width, scene.height, tiling.size, tiling.gap, tiling.rates, tiling.min_fill
             )
@@ -96,6 +96,13 @@ def split_files(
         manifest.conversions, manifest.failed = summary.conversions, summary.failed
         resuming.finish(out, manifest)
     return summary
+
+
+def _stamp(scene: Scene, compress: bool) -> str:
+    """When it changes, the scene's tiles are made again."""
+    stats = [path.stat() for path in scene.files]
+    size, time = sum(stat.st_size for stat in stats), sum(stat.st_mtime_ns for stat in stats)
+    return f"bytes={size} mtime={time} compress={compress}" + " masked" * scene.masked
 
 
 @contextmanager
@@ -162,18 +169,33 @@ class _Cutter:
         )
 
     def _write_images(self, name: str, cuts: list[Window], threads: int) -> Counter[str]:
-        paths = {w: self.out / IMAGES / (tile_name(name, w) + self.tiling.suffix) for w in cuts}
-        # A power cut can leave a renamed file empty.
-        missing = {w: p for w, p in paths.items() if not (p.exists() and p.stat().st_size)}
-        reused = len(paths) - len(missing)
-        self.bar.update(reused)
+        counts = Counter(scenes=1)
         with open_scene(self.files.images[name], self.tiling.bands) as scene:
-            tiles = ((path, scene.read(w, self.tiling.padding)) for w, path in missing.items())
-            for _ in map_ahead(lambda tile: write_tile(*tile, self.compress), tiles, threads):
-                if self.stopping.is_set():
-                    raise CancelledError
-                self.bar.update()
+            tiles = self._missing_tiles(name, scene, cuts, counts)
+            for size in map_ahead(lambda tile: write_tile(*tile, self.compress), tiles, threads):
+                counts.update(tiles=1, bytes=size)
             if scene.conversion:
                 self.summary.conversions[name] = scene.conversion
-        size = sum(path.stat().st_size for path in paths.values())
-        return Counter(scenes=1, tiles=len(paths), reused=reused, bytes=size)
+        return counts
+
+    def _missing_tiles(
+        self, name: str, scene: Scene, cuts: list[Window], counts: Counter[str]
+    ) -> Iterator[tuple[Path, np.ndarray]]:
+        for window in cuts:
+            if self.stopping.is_set():
+                raise CancelledError
+            image = self.out / IMAGES / (tile_name(name, window) + self.tiling.suffix)
+            labels = self.out / TILE_LABELS / f"{image.stem}.txt"
+            if scene.masked and not _size(labels) and not scene.has_data(window):
+                image.unlink(missing_ok=True)
+                labels.unlink(missing_ok=True)
+                counts.update(empty=1)
+            elif size := _size(image):  # A power cut can leave a renamed file empty.
+                counts.update(tiles=1, reused=1, bytes=size)
+            else:
+                yield image, scene.read(window, self.tiling.padding)
+            self.bar.update()
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

@@ -16,7 +16,9 @@ _STORED_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 0, _FILTER, _NO_FILTER)
 _COMPRESSED_PNG = (_FILTER, _UP_FILTER)
 
 
-def write_tile(path: Path, pixels: np.ndarray, compress: bool = False) -> None:
-    """Write BGR pixels in the format that the suffix names. `compress` concerns PNG."""
+def write_tile(path: Path, pixels: np.ndarray, compress: bool = False) -> int:
+    """Write BGR pixels in the format that the suffix names, and return the file's size."""
     options = () if path.suffix != ".png" else _COMPRESSED_PNG if compress else _STORED_PNG
-    write_atomically(path, cv2.imencode(path.suffix, pixels, options)[1].data)
+    content = cv2.imencode(path.suffix, pixels, options)[1]
+    write_atomically(path, content.data)
+    return content.size
