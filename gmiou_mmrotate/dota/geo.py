@@ -27,11 +27,11 @@ def read_georeference(path: Path | str) -> Georeference | None:
     """
     from rasterio import CRS, transform, warp
 
-    from gmiou_mmrotate.dota.images.gdal import is_placed, open_raster
+    from gmiou_mmrotate.dota.images.gdal import is_map, open_raster
 
-    with open_raster(path := Path(path)) as raster:
-        if not is_placed(raster):
-            return None
+    if not is_map(path := Path(path)):
+        return None
+    with open_raster(path) as raster:
         affine, centre = raster.transform, np.array([raster.width, raster.height]) / 2
         points, crs = raster.gcps if affine.is_identity else ([], raster.crs)
     # QGIS and ArcGIS keep a world file's CRS here, but GDAL does not look.

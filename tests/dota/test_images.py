@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from PIL import Image, ImageOps
 from rasterio.enums import ColorInterp
 
@@ -214,14 +215,19 @@ def test_small_tiffs_as_gdal_writes_them(tmp_path, layout, compress):
     np.testing.assert_array_equal(read_image(path), BGR)
 
 
-@pytest.mark.parametrize("kind", ["png", "jpg", "bmp", "webp", "tif"])
+@pytest.mark.parametrize("kind", ["png", "jpg", "bmp", "webp", "tif", "jp2", "vrt"])
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_header_gives_pixels_or_our_error(tmp_path, kind):
-    Image.fromarray(RGBA[:16, :16, :3]).save(path := tmp_path / f"a.{kind}")
+    image, path = Image.fromarray(RGBA[:16, :16, :3]), tmp_path / f"a.{kind}"
+    if kind == "vrt":
+        image.save(tmp_path / "b.tif")
+        rasterio.shutil.copy(tmp_path / "b.tif", path, driver="VRT")
+    else:
+        image.save(path)
     clean, random = path.read_bytes(), np.random.default_rng(0)
     for _ in range(150):
         damaged = bytearray(clean)
-        damaged[random.integers(150)] = random.integers(256)
+        damaged[random.integers(len(clean) if kind == "vrt" else 150)] = random.integers(256)
         path.write_bytes(damaged)
         try:
             with open_scene(path) as scene:

@@ -11,6 +11,7 @@ import rasterio
 from rasterio.env import set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
+from gmiou_mmrotate.dota.images.names import PHOTO_SUFFIXES
 from gmiou_mmrotate.dota.images.scene import unreadable
 from gmiou_mmrotate.errors import GmiouError
 
@@ -45,9 +46,15 @@ def open_raster(path: Path, depth: int = 0, **options: str) -> Iterator[rasterio
         raise unreadable(path) from error
 
 
-def is_placed(raster: rasterio.DatasetReader) -> bool:
+def is_map(path: Path) -> bool:
     """Whether the file, or a world file beside it, lays its pixels on a map."""
-    return not raster.transform.is_identity or bool(raster.gcps[0])
+    try:
+        with open_raster(path) as raster:
+            return not raster.transform.is_identity or bool(raster.gcps[0])
+    except GmiouError:
+        if path.suffix.lower() in PHOTO_SUFFIXES:
+            return False  # OpenCV reads some that GDAL does not.
+        raise
 
 
 def _check_sources(vrt: Path, depth: int) -> None:

@@ -25,15 +25,12 @@ def open_scene(path: Path | str, bands: Bands = AUTOMATIC) -> Iterator[Scene]:
             from gmiou_mmrotate.dota.images.rasters import RasterScene
 
             scene = RasterScene(path, stack.enter_context(open_raster(path)), bands)
-        yield scene if scene.orientation == UPRIGHT or _is_map(path) else TurnedScene(scene)
+        if scene.orientation != UPRIGHT:
+            from gmiou_mmrotate.dota.images.gdal import is_map
 
-
-def _is_map(path: Path) -> bool:
-    """A transform places the pixels as they are stored, whatever the EXIF orientation says."""
-    from gmiou_mmrotate.dota.images.gdal import is_placed, open_raster
-
-    with open_raster(path) as raster:
-        return is_placed(raster)
+            # A transform places the pixels as they are stored, whatever EXIF says.
+            scene = scene if is_map(path) else TurnedScene(scene)
+        yield scene
 
 
 def read_image(path: Path | str, bands: Bands = AUTOMATIC) -> np.ndarray:
