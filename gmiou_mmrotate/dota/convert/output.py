@@ -56,14 +56,33 @@ def _move_all(stage: Path, out: Path) -> None:
 def copy_image(sample: Sample, folder: Path) -> None:
     """Never a link: through one, editing the result would edit the source."""
     folder.mkdir(parents=True, exist_ok=True)
-    target = folder / f"{sample.name}{sample.image.suffix}"
+    suffix = sample.image.suffix.lower()
+    target = folder / f"{sample.name}{'.tif' if suffix == '.vrt' else sample.image.suffix}"
     if target.exists():
         raise GmiouError(f"{sample.image} differs from another name only in case: rename it")
+    if suffix == ".vrt":
+        _write_geotiff(sample.image, target)
+        return
     shutil.copyfile(sample.image, target)
-    suffix = sample.image.suffix.lower()
     # GDAL keeps an image's mask, no-data value and place on the map in files beside it.
-    world_files = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld"]
+    shared = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld", ".prj"]
     own = [f"{sample.image.suffix}{ending}" for ending in (".aux.xml", ".msk")]
-    for ending in (*own, ".prj", *world_files, *map(str.upper, world_files)):
+    for ending in (*own, *shared, *map(str.upper, shared)):
         if (sidecar := sample.image.with_name(sample.image.stem + ending)).is_file():
             shutil.copyfile(sidecar, folder / f"{sample.name}{ending}")
+
+
+def _write_geotiff(vrt: Path, target: Path) -> None:
+    """A VRT only points at its pixels, and a copy of it would point at nothing."""
+    import rasterio.shutil
+    from rasterio._err import CPLE_BaseError
+
+    from gmiou_mmrotate.dota.images.gdal import open_raster
+
+    with open_raster(vrt) as raster:
+        try:
+            rasterio.shutil.copy(
+                raster, target, "GTiff", tiled=True, compress="deflate", bigtiff="if_safer"
+            )
+        except CPLE_BaseError as error:
+            raise GmiouError(f"{vrt} cannot be saved as a GeoTIFF: {error}") from None

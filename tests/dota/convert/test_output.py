@@ -2,9 +2,12 @@ import errno
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 
 from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.dota.images import read_image
 from tests.dota.convert.sets import (
     DOTA,
     IMAGE,
@@ -97,3 +100,22 @@ def test_an_images_mask_and_place_go_with_it():
     assert convert({**files, **sidecars, "d.yaml": NAMES}) == 0
     copied = {path.name for path in Path("out/images").iterdir()}
     assert copied == {"y_a.png", "x_a.png", "x_a.pgw", "x_a.prj", "x_a.png.aux.xml", "x_a.png.msk"}
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_vrt_is_saved_with_its_pixels(capsys, whole):
+    pixels = np.random.default_rng(0).integers(0, 255, (100, 200), np.uint8)
+    tiff = cv2.imencode(".tif", pixels)[1].tobytes()
+    tiff = tiff if whole else tiff[:8] + bytes(5000) + tiff[5008:]
+    vrt = (
+        '<VRTDataset rasterXSize="200" rasterYSize="100"><VRTRasterBand dataType="Byte" band="1">'
+        '<SimpleSource><SourceFilename relativeToVRT="1">../raw/a.tif</SourceFilename>'
+        "</SimpleSource></VRTRasterBand></VRTDataset>"
+    )
+    files = {"raw/a.tif": tiff, "images/a.vrt": vrt, "labels/a.txt": YOLO}
+    assert convert({**files, "d.yaml": NAMES}) == (not whole)
+    shutil.rmtree("set")
+    if whole:
+        assert (read_image("out/images/a.tif")[..., 0] == pixels).all()
+    else:
+        assert "a.vrt" in capsys.readouterr().err and not Path("out").exists()
