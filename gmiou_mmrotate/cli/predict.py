@@ -16,7 +16,7 @@ from gmiou_mmrotate.dota.detections import Detections, write_detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.inference.tiler import Prediction
-from gmiou_mmrotate.inference.writers import OutputFolder, name_images
+from gmiou_mmrotate.inference.writers import OutputFolder, left_out, name_images
 from gmiou_mmrotate.parallel import map_ahead
 
 _PROGRESS = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} images [{elapsed}<{remaining}]"
@@ -66,13 +66,15 @@ def _save(
     found = replace(prediction.detections, images=[name])
     prediction = replace(prediction, name=name, detections=found)
     notes = [f"{path}: {prediction.conversion}"] if prediction.conversion else []
+    if empty := prediction.empty_tiles:
+        notes.append(f"{path}: {empty:,} of {prediction.tiles:,} tile(s) have no data")
     if name != path.stem:
         notes.append(f"{path} is saved as {name}, since another image has its name")
     saved = None
     try:
         out.write(prediction, path)
         saved = found
-        out.write_geojson(prediction, path)
+        notes += out.write_geojson(prediction, path)
     except GmiouError as error:
         return saved, notes, error
     return saved, notes, None
@@ -80,6 +82,8 @@ def _save(
 
 def run(args: Namespace) -> None:
     images = name_images(args.images)
+    for line in left_out(args.images):
+        print(line)
     detector = _detector(args)
     out = OutputFolder(args.out, args.draw_score)
     out.prepare(images, [args.checkpoint, *images.values()])

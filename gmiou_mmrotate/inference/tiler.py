@@ -33,6 +33,7 @@ class Prediction:
 
     Args:
         name: The file's stem, or "image" for an array.
+        empty_tiles: How many of the `tiles` were skipped, as the file has no data there.
         preview: The image as the network saw its colours, at most `PREVIEW_SIDE` px long.
         conversion: The choice of bands and the scaling, unless the pixels were taken as stored.
     """
@@ -45,6 +46,7 @@ class Prediction:
     preview: np.ndarray | None = None
     conversion: str | None = None
     error: GmiouError | None = None
+    empty_tiles: int = 0
 
 
 class Tile(NamedTuple):
@@ -54,14 +56,18 @@ class Tile(NamedTuple):
     name: str
     pixels: np.ndarray
     scale: float
+    valid: np.ndarray | None = None  # False for each pixel, before scaling, that has no data
 
 
 class _HeldScene(Scene):
     """A scene in memory."""
 
-    def __init__(self, pixels: np.ndarray, conversion: str | None = None) -> None:
+    def __init__(
+        self, pixels: np.ndarray, conversion: str | None = None, valid: np.ndarray | None = None
+    ) -> None:
         self.height, self.width = pixels.shape[:2]
         self._pixels, self._conversion = pixels, conversion
+        self._valid, self.masked = valid, valid is not None
 
     @property
     def conversion(self) -> str | None:
@@ -73,6 +79,11 @@ class _HeldScene(Scene):
     def region(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         pixels = self._pixels[y : y + height, x : x + width]
         return pixels[..., :3] if pixels.shape[2] > 1 else pixels.repeat(3, axis=2)
+
+    def valid(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        if self._valid is None:
+            return super().valid(x, y, width, height)
+        return self._valid[y : y + height, x : x + width]
 
 
 def _from_array(image: np.ndarray) -> Scene:
@@ -133,8 +144,9 @@ class Tiler:
             return source, nullcontext(_from_array(source))
         with suppress(GmiouError, OSError), self._open(Path(source)) as scene:
             if index and scene.width * scene.height <= _MOST_PIXELS_DECODED_AHEAD:
-                pixels = scene.region(0, 0, scene.width, scene.height)
-                return source, nullcontext(_HeldScene(pixels, scene.conversion))
+                area = 0, 0, scene.width, scene.height
+                valid = scene.valid(*area) if scene.masked else None
+                return source, nullcontext(_HeldScene(scene.region(*area), scene.conversion, valid))
         return source, self._open(Path(source))
 
     @contextmanager
@@ -163,7 +175,11 @@ class Tiler:
                 inside = pixels[: height - window.y, : width - window.x]
                 _paste(inside, window, shrink, prediction.preview)
             name = _SCENE if whole else tile_name(_SCENE, window)
-            yield Tile(prediction, name, *fit_square(pixels, trained.input_size))
+            if scene.has_data(window):
+                valid = scene.valid(*scene.clip(window)).copy() if scene.masked else None
+                yield Tile(prediction, name, *fit_square(pixels, trained.input_size), valid)
+            else:
+                prediction.empty_tiles += 1
 
 
 def _paste(pixels: np.ndarray, window: Window, shrink: float, preview: np.ndarray) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 from gmiou_mmrotate.dota.detections import Detections, format_detections
 from gmiou_mmrotate.dota.folders import IMAGES
 from gmiou_mmrotate.dota.geo import read_georeference, to_geojson
-from gmiou_mmrotate.dota.images import is_image
-from gmiou_mmrotate.dota.text import check_file_name
+from gmiou_mmrotate.dota.images import is_image, passed_over
+from gmiou_mmrotate.dota.images.gdal import is_map
+from gmiou_mmrotate.dota.text import check_file_name, some_of
 from gmiou_mmrotate.dota.visualize import draw_polygons, write_jpeg
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import atomic_path, write_atomically
@@ -41,6 +42,16 @@ def name_images(sources: Iterable[Path]) -> dict[str, Path]:
             name += f"_{counts[stem]}"
         named[name] = path
     return named
+
+
+def left_out(sources: Iterable[Path]) -> list[str]:
+    """A line for each folder that holds files of no known image type."""
+    folders = [_images_of(source)[0].parent for source in sources if source.is_dir()]
+    return [
+        f"{folder}: left out {len(names):,} file(s) of no known image type: {some_of(names)}"
+        for folder in folders
+        if (names := [path.name for path in passed_over(folder)])
+    ]
 
 
 def _images_of(source: Path) -> list[Path]:
@@ -99,17 +110,14 @@ class OutputFolder:
             )
             write_jpeg(self.path("pictures", name), picture)
 
-    def write_geojson(self, prediction: Prediction, source: Path) -> None:
-        """Does nothing unless the image is georeferenced."""
-        try:
-            georeference = read_georeference(source)
-        except ModuleNotFoundError as error:
-            raise GmiouError(
-                f'{source}: its GeoJSON needs rasterio: run pip install ".[geo]" in the checkout'
-            ) from error
-        if georeference:
+    def write_geojson(self, prediction: Prediction, source: Path) -> list[str]:
+        """Writes nothing unless the image is georeferenced. Returns what to tell the user."""
+        if georeference := read_georeference(source):
             layer = to_geojson(prediction.detections, georeference)
             write_atomically(self.path("geojson", prediction.name), json.dumps(layer) + "\n")
+        elif is_map(source):
+            return [f"{source} has no CRS, and so no GeoJSON: put a .prj file beside it"]
+        return []
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

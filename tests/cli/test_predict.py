@@ -1,14 +1,17 @@
 import json
+import re
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from rasterio import CRS
 
 from gmiou_mmrotate import cli
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.synthetic import write_scenes
 from gmiou_mmrotate.dota.visualize import class_colour
+from tests.dota.raster_files import write_tiff
 from tests.stored import (
     bounds_of,
     save_tiny,
@@ -178,6 +181,33 @@ def test_geojson_corners_in_a_utm_scene(predict, tmp_path, capsys, names):
     metres = 0.9996 * radii * np.radians(rings[:, :4] - (15, 0))
     pixels = (metres - (0, 100)) / (0.5, -0.5)
     np.testing.assert_allclose(bounds_of(pixels), RECTANGLES, atol=0.01)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_nothing_is_detected_where_there_is_no_data(predict, tmp_path, capsys, names):
+    border = with_rectangles(400, 130, [*RECTANGLES, (200, 0, 400, 130)]).transpose(2, 0, 1).copy()
+    border[2, :, :200] = np.minimum(border[2, :, :200], 254)
+    write_tiff(tmp_path / "a.tif", border, nodata=255)
+    write_tiff(tmp_path / "b.tif", np.full_like(border, 255), nodata=255)
+    assert predict(*(tmp_path / f"{name}.tif" for name in names)) == 0
+    assert found_in(tmp_path / "out/json/a.json") == RECTANGLES
+    assert not json.loads((tmp_path / "out/json/b.json").read_text())["detections"]
+    assert re.search(r"b\.tif: (\d+) of \1 tile\(s\) have no data", capsys.readouterr().out)
+
+
+def test_world_files_give_geojson_and_other_files_are_counted(predict, tmp_path, capsys):
+    for name in "ab":
+        save(tmp_path / "in" / f"{name}.png").with_suffix(".pgw").write_text(
+            "0.001\n0\n0\n-0.001\n15.0005\n49.9995\n"
+        )
+    (tmp_path / "in/a.prj").write_text(CRS.from_epsg(4326).to_wkt(version="WKT1_ESRI"))
+    (tmp_path / "in/c.h5").touch()
+    assert predict(tmp_path / "in") == 0
+    report = capsys.readouterr().out
+    assert "b.png has no CRS" in report and "1 file(s) of no known image type: 'c.h5'" in report
+    layer = json.loads((tmp_path / "out/geojson/a.geojson").read_text())
+    rings = np.array([feature["geometry"]["coordinates"][0][:4] for feature in layer["features"]])
+    np.testing.assert_allclose(bounds_of((rings - (15, 50)) * (1e3, -1e3)), RECTANGLES, atol=0.01)
 
 
 def test_a_crs_off_the_earth_costs_only_the_geojson(predict, tmp_path, capsys):
