@@ -44,7 +44,7 @@ def jobs(device: torch.device) -> dict[str, Callable[[ModuleType], Any]]:
     groups = torch.where(rows < 20, 0, 20).int()
     return {
         "IoU": lambda kernels: [kernels.pairwise_iou(boxes, boxes[:9], False, False)],
-        "aligned IoU": lambda kernels: [kernels.aligned_iou(boxes[:-1], boxes[1:], False, False)],
+        "aligned IoU": lambda kernels: [kernels.aligned_iou(boxes, boxes + 1, False, False)],
         "NMS": lambda kernels: [kernels.survivors(crowd, rows, groups, 0.1)],
         "max-IoU assignment": lambda kernels: kernels.match_max_iou(
             batch, True, 0.5, 0.5, 0.4, 0.0

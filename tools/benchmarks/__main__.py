@@ -4,25 +4,18 @@ python -m tools.benchmarks [--device cuda] [--mmcv-ops FOLDER] [--only training 
 """
 
 import argparse
-import logging
 import platform
 import sys
 import traceback
-from importlib import import_module
 from pathlib import Path
 
 import torch
 
-import gmiou_mmrotate  # noqa: F401  (before mmdet, for the stand-in ops)
 from gmiou_mmrotate.engine.launch import cores_per_rank
 from gmiou_mmrotate.files import write_atomically
 from tools.benchmarks import mmcv_ops
+from tools.benchmarks.suites import SUITES, measure
 from tools.benchmarks.timing import table
-
-SUITES = {
-    "cuda": ("training", "end_to_end", "prediction", "losses", "ops"),
-    "cpu": ("splitting", "scoring", "prediction", "losses", "ops"),
-}
 
 
 def main() -> None:
@@ -39,16 +32,15 @@ def main() -> None:
     args = parser.parse_args()
 
     if args.mmcv_ops:
-        if not any(args.mmcv_ops.glob(f"{mmcv_ops.NAME}.*")):
+        if not mmcv_ops.library_in(args.mmcv_ops).exists():
             mmcv_ops.build(args.mmcv_ops)
         mmcv_ops.use(args.mmcv_ops)
-    logging.disable(logging.WARNING)
     machine = torch.cuda.get_device_name() if args.device == "cuda" else platform.machine()
     heading = f"{machine}, {cores_per_rank()} cores, torch {torch.__version__}"
     rows, failed = [], []
     for suite in args.only or SUITES[args.device]:
         try:
-            for row in import_module(f"tools.benchmarks.{suite}").rows(args.device):
+            for row in measure(suite, args.device):
                 print(row, file=sys.stderr, flush=True)
                 rows.append(row)
                 if args.out:

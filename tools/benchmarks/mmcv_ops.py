@@ -85,9 +85,13 @@ def build(folder: Path, sources: Path | None = None, cuda: bool | None = None) -
     )
 
 
+def library_in(folder: Path) -> Path:
+    return folder / f"{NAME}{'.pyd' if os.name == 'nt' else '.so'}"
+
+
 def use(folder: Path) -> None:
     """Make the build in `folder` mmcv's `_ext`, whether or not mmcv's ops are imported yet."""
-    library = folder / f"{NAME}{'.pyd' if os.name == 'nt' else '.so'}"
+    library = library_in(folder)
     if not library.is_file():
         raise GmiouError(f"no {library}; run python -m tools.benchmarks.mmcv_ops {folder}")
     spec = spec_from_file_location(NAME, library)

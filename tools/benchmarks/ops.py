@@ -12,7 +12,7 @@ from torch import Tensor
 from gmiou_mmrotate import ops
 from tests.boxes import random_boxes, retina_anchors
 from tools.benchmarks import mmcv_ops
-from tools.benchmarks.timing import Row, median_ms, peak_mib
+from tools.benchmarks.timing import REHEARSAL, Row, median_ms, peak_mib
 
 Work = Callable[[], Any]
 # mmcv's IoU is wrong on some pairs with collinear edges, so a peer may differ on these shares of
@@ -70,7 +70,9 @@ def _torchvision_iou(a: Tensor, b: Tensor) -> Work | None:
 
 def _iou_rows(device: str) -> Iterator[Row]:
     if device == "cpu":
-        cases = {"IoU of 2,000 x 2,000 boxes": (random_boxes(2000, seed=1), random_boxes(2000))}
+        count = 200 if REHEARSAL else 2000
+        pair = random_boxes(count, seed=1), random_boxes(count)
+        cases = {f"IoU of {count:,} x {count:,} boxes": pair}
         targets = None, 20
     else:
         anchors = retina_anchors()[0]
@@ -99,7 +101,8 @@ def _mmcv_nms(boxes: Tensor, scores: Tensor, labels: Tensor | None) -> Work | No
 
 def _nms_rows(device: str) -> Iterator[Row]:
     cuda_cases = [(2000, 1, 2), (10_000, 1, 10), (50_000, 1, 30), (80_000, 120, None)]
-    for count, classes, target in [(10_000, 1, 50)] if device == "cpu" else cuda_cases:
+    cpu_cases = [(500 if REHEARSAL else 10_000, 1, 50)]
+    for count, classes, target in cpu_cases if device == "cpu" else cuda_cases:
         boxes = random_boxes(count).to(device)
         scores = (
             torch.randperm(count, generator=torch.Generator().manual_seed(1)).to(device) / count

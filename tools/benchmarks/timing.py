@@ -3,6 +3,7 @@
 A benchmark module exposes `rows(device) -> Iterator[Row]`.
 """
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +12,9 @@ from dataclasses import dataclass
 import torch
 
 from tools.experiments.report import markdown_table
+
+# Tiny sizes, to see that a benchmark runs at all.
+REHEARSAL = os.environ.get("GMIOU_BENCHMARK_REHEARSAL") == "1"
 
 
 @dataclass(frozen=True)
