@@ -60,7 +60,7 @@ def test_onnxruntime_alone_reproduces_the_model(folder):
 def test_the_manuals_examples_that_need_a_checkpoint(folder, monkeypatch, pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "predict.md").read_text(encoding="utf-8")
     monkeypatch.chdir(folder)
-    cv2.imwrite("scene.png", draw_scene(np.random.default_rng(0), SIZE)[0])
+    cv2.imwrite("scene.png", draw_scene(np.random.default_rng(0), SIZE)[0][:70])
     names = {}
     for example in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
         exec(example, names)
