@@ -2,7 +2,6 @@
 
 import logging
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from mmengine.dataset import BaseDataset
@@ -30,8 +29,8 @@ class DOTAFolderDataset(BaseDataset):
     Args:
         data_root: The folder that holds `images/`.
         metainfo: `dict(classes=(...))`. Without it the classes come from the labels.
-        diff_thr: Objects of a greater difficulty count as neither positive nor negative.
-            Difficult ones have 1, and those that a tile truncates have 2.
+        diff_thr: Objects of a greater difficulty are ignored in training. Difficult ones have 1,
+            and those that a tile truncates have 2.
         trained: The training's `Framing` as a dict, which `gmiou train` and `test` fill in. The
             images are then shown at its scale and with its bands.
     """
@@ -68,7 +67,6 @@ class DOTAFolderDataset(BaseDataset):
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
         items = self._images()
-        self._frame(items)
         class_ids, dropped = {name: index for index, name in enumerate(classes)}, 0
         for item, path in zip(items, folder.labels.values(), strict=False):
             labels = read_labels(path, classes)
@@ -91,45 +89,48 @@ class DOTAFolderDataset(BaseDataset):
         return items
 
     def _images(self) -> list[dict]:
-        items = []
-        for name, path in self.folder.images.items():
-            size = self.folder.tile_sizes and parse_tile_name(name).size
-            height, width = (size, size) if size else image_shape(path)
-            items.append(
-                dict(img_id=name, img_path=str(path), height=height, width=width, instances=[])
-            )
-        return items
-
-    def _frame(self, items: list[dict]) -> None:
-        """Tell `LoadScene` each image's `side` and `bands`, or refuse the folder."""
-        size = next((t.size for t in self.pipeline.transforms if isinstance(t, LoadScene)), None)
-        trained, tile_sizes = self._trained, self.folder.tile_sizes
+        """An item for each image, with the `side` and `bands` that `LoadScene` reads it by."""
+        folder, trained, items = self.folder, self._trained, []
         if trained:
             require_same_bands(self.data_root, trained)
-            for item in () if tile_sizes else items:
-                item["bands"] = trained.bands_for(Path(item["img_path"]))
-        if not size:
-            return
-        longest = max(items, key=lambda item: max(item["height"], item["width"]))
-        side = max(longest["height"], longest["width"])
-        # Another size than the training's is a request for another scale.
-        fixed = trained and size == trained.input_size and (trained.tiled or tile_sizes)
-        span = trained.tile_size if trained and fixed else None
-        if tile_sizes:
-            tile_size = nearest(tile_sizes, span or size)
-            if not span:
-                refuse_to_shrink(self.data_root, tile_size, size, tiled=True)
-            for item in items:
-                # A tile that was cut short at its scene's edge keeps the scale of the others.
-                whole = parse_tile_name(item["img_id"]).size or side
-                item["side"] = whole * (span or tile_size) / tile_size
-        elif not span:
-            refuse_to_shrink(longest["img_path"], side, size, tiled=False)
-        elif side > MAX_SHRINK * span:
+        for name, path in folder.images.items():
+            tile = parse_tile_name(name).size if folder.tile_sizes else None
+            height, width = (tile, tile) if tile else image_shape(path)
+            item = dict(img_id=name, img_path=str(path), height=height, width=width, instances=[])
+            if trained and not folder.tile_sizes:
+                item["bands"] = trained.bands_for(path)
+            items.append(item)
+        size = next((t.size for t in self.pipeline.transforms if isinstance(t, LoadScene)), None)
+        if size:
+            # Another size than the training's is a request for another scale.
+            followed = trained if trained and trained.input_size == size else None
+            (self._scale_tiles if folder.tile_sizes else self._scale_scenes)(items, size, followed)
+        return items
+
+    def _scale_tiles(self, items: list[dict], size: int, trained: Framing | None) -> None:
+        tile_size = nearest(self.folder.tile_sizes, trained.tile_size if trained else size)
+        if not trained:
+            refuse_to_shrink(self.data_root, tile_size, size, tiled=True)
+        longest = max(map(_long_side, items))
+        for item in items:
+            # A tile that was cut short at its scene's edge keeps the scale of the others.
+            whole = parse_tile_name(item["img_id"]).size or longest
+            item["side"] = whole * trained.tile_size / tile_size if trained else whole
+
+    def _scale_scenes(self, items: list[dict], size: int, trained: Framing | None) -> None:
+        longest = max(items, key=_long_side)
+        path, side = longest["img_path"], _long_side(longest)
+        if not (trained and trained.tiled):
+            refuse_to_shrink(path, side, size, tiled=False)
+        elif side > MAX_SHRINK * trained.tile_size:
             raise GmiouError(
-                f"{longest['img_path']} is {side} px long, and the model takes tiles of {span}: "
-                f"cut the images with gmiou split --size {span}"
+                f"{path} is {side} px long, and the model takes tiles of {trained.tile_size}: "
+                f"cut the images with gmiou split --size {trained.tile_size}"
             )
         else:
             for item in items:
-                item["side"] = span
+                item["side"] = trained.tile_size
+
+
+def _long_side(item: dict) -> int:
+    return max(item["height"], item["width"])

@@ -15,8 +15,8 @@ import numpy as np
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.folders import open_folder
 from gmiou_mmrotate.dota.images import open_scene
-from gmiou_mmrotate.dota.manifest import read_manifest
-from gmiou_mmrotate.dota.tiles import PADDING
+from gmiou_mmrotate.dota.manifest import MANIFEST, read_manifest
+from gmiou_mmrotate.dota.tiles import PADDING, is_tile
 from gmiou_mmrotate.errors import GmiouError
 
 MAX_SHRINK = 2
@@ -73,7 +73,8 @@ class Framing:
 
     def bands_for(self, path: Path, chosen: Bands = AUTOMATIC) -> Bands:
         """How to read an image, so that it is converted as in training and only once."""
-        if self.bands == AUTOMATIC or read_manifest(path.absolute().parent.parent):
+        split = is_tile(path.stem) and (path.absolute().parent.parent / MANIFEST).is_file()
+        if split or self.bands == AUTOMATIC:
             return chosen
         if not self.converts_8_bit_colour:
             with open_scene(path) as scene:

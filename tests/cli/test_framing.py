@@ -99,9 +99,11 @@ def test_predict_converts_as_the_training_did_and_only_once(run, tiny_data, tmp_
     assert Framing(96, 96, bands=Bands((3, 2, 1))).bands_for(tile) == Bands()
 
 
-def test_the_onnx_file_keeps_the_record(run, tmp_path):
+def test_the_onnx_file_keeps_the_record(run, tmp_path, capfd):
     onnx = pytest.importorskip("onnx")
     assert gmiou("export", run / "model.pth", "--out", tmp_path) == 0
+    printed = capfd.readouterr()
+    assert len(printed.out.splitlines()) == 4 and not printed.err
     stated = {p.key: json.loads(p.value) for p in onnx.load(tmp_path / "model.onnx").metadata_props}
     assert (stated["input_size"], stated["tile_size"], stated["gap"]) == (192, 128, 48)
     assert stated["bands"] == {"order": [3, 2, 1], "value_range": [0, 4000]}

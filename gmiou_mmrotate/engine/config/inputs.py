@@ -90,7 +90,8 @@ def _training_framing(cfg: Config) -> Framing:
 
 def _check_order(name: str, cfg: Config) -> None:
     """`name` is an innermost dataset's setting. The pipelines of its wrappers run after its own."""
-    node, steps = cfg, []
+    node = cfg
+    steps: list[Any] = []
     for key in name.split("."):
         node = node[int(key) if key.isdigit() else key]
         steps[:0] = _flattened(node.get("pipeline")) if isinstance(node, dict) else ()
