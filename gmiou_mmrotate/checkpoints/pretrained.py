@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
 from torch import Tensor
 
 from gmiou_mmrotate.errors import GmiouError
@@ -25,6 +24,9 @@ def _download(model: str) -> str:
 
 
 def load_from_safetensors(filename: str, map_location: Any = None) -> dict[str, Tensor]:
+    # Not at the top: this module loads along with MMEngine's runner, whatever the config.
+    from safetensors.torch import load_file
+
     path = _download(filename.removeprefix(_HUB)) if filename.startswith(_HUB) else filename
     weights = load_file(Path(path).expanduser())
     # A backbone has no use for the ImageNet classifier.
