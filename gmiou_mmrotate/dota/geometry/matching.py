@@ -1,7 +1,6 @@
 """Which polygons overlap, found through a spatial index: the matcher and NMS."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 import shapely
@@ -24,25 +23,34 @@ class Shapes:
         self.groups = groups
         self.areas = areas(polygons)
         self.bounds = bounds(polygons)
+        self._grid_side = int(np.sqrt(groups.max(initial=0))) + 1
+        self._radius = np.abs(self.bounds).max(initial=0)
+        self._boxes = self._in_cells(self.bounds, groups)
+
+    def _in_cells(self, rectangles: np.ndarray, groups: np.ndarray) -> np.ndarray:
         # Each group has its own cell of a square grid, so that one index serves them all.
-        side = int(np.sqrt(groups.max(initial=0))) + 1
-        pitch = 2 * np.abs(self.bounds).max(initial=0) + 1
-        cells = np.stack(np.divmod(groups, side) * 2, axis=1) * pitch
-        self._boxes = shapely.box(*(self.bounds + cells).T)
+        cells = np.stack(np.divmod(groups, self._grid_side) * 2, axis=1) * (2 * self._radius + 1)
+        return shapely.box(*(rectangles.clip(-self._radius, self._radius) + cells).T)
+
+    def update(self, rows: np.ndarray, polygons: np.ndarray) -> None:
+        """Give some rows new polygons, in place."""
+        self.polygons[rows] = polygons
+        self.areas[rows], self.bounds[rows] = areas(polygons), bounds(polygons)
+        self._boxes[rows] = self._in_cells(self.bounds[rows], self.groups[rows])
+
+    def search_further(self, rows: np.ndarray, margins: np.ndarray) -> None:
+        """In searches, add `margins` (N, 4) to the bounds of these rows."""
+        self._boxes[rows] = self._in_cells(self.bounds[rows] + margins, self.groups[rows])
 
     def index(self, rows: np.ndarray) -> "Index":
         return Index(self._boxes, rows)
-
-    @cached_property
-    def everything(self) -> "Index":
-        return self.index(np.arange(len(self.areas)))
 
     def above(
         self, a: np.ndarray, b: np.ndarray, threshold: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the pairs of rows (a[i], b[i]), those with an IoU above `threshold`, and that IoU."""
         low = np.maximum(self.bounds[a, :2], self.bounds[b, :2])
-        extent = np.minimum(self.bounds[a, 2:], self.bounds[b, 2:]) - low
+        extent = np.maximum(np.minimum(self.bounds[a, 2:], self.bounds[b, 2:]) - low, 0)
         at_most = iou_of_areas(extent[:, 0] * extent[:, 1], self.areas[a], self.areas[b])
         possible = at_most > threshold
         a, b = a[possible], b[possible]
@@ -95,19 +103,25 @@ def match(
     return matches, best_ious
 
 
-def polygon_nms(
+def suppressors(
     shapes: Shapes, ranking: np.ndarray, threshold: float, spare: Spare | None = None
 ) -> np.ndarray:
-    """Greedy NMS of the rows in `ranking`, best first. Returns those kept, in that order."""
+    """Greedy NMS of the rows in `ranking`, best first.
+
+    For each row of `shapes`, returns a kept row that suppresses it, or else the row itself.
+    """
 
     def clashes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         a, b, ious = shapes.above(a, b, threshold)
         clash = ~spare(a, b, ious) if spare else slice(None)
         return a[clash], b[clash]
 
-    rank = np.full(len(shapes.areas), -1)
+    winners = np.arange(len(shapes.areas))
+    if threshold >= 1:
+        return winners
+    rank = np.full(len(winners), -1)
     rank[ranking] = np.arange(len(ranking))
-    alive = rank >= 0
+    alive, everything = rank >= 0, shapes.index(ranking)
     # A batch is settled within itself, and only its survivors meet the rest. So a pile of
     # detections on one object costs its size, not its size squared.
     for start in range(0, len(ranking), _QUERIES_AT_ONCE):
@@ -117,9 +131,17 @@ def polygon_nms(
             ordered = rank[a] < rank[b]
             better, worse = clashes(a[ordered], b[ordered])
             for row, other in zip(better.tolist(), worse.tolist(), strict=True):
-                if alive[row]:
-                    alive[other] = False
-        for a, b in shapes.everything.near(batch[alive[batch]]):
+                if alive[row] and alive[other]:
+                    alive[other], winners[other] = False, row
+        for a, b in everything.near(batch[alive[batch]]):
             waiting = alive[b] & (rank[b] >= end)
-            alive[clashes(a[waiting], b[waiting])[1]] = False
-    return ranking[alive[ranking]]
+            better, worse = clashes(a[waiting], b[waiting])
+            alive[worse], winners[worse] = False, better
+    return winners
+
+
+def polygon_nms(
+    shapes: Shapes, ranking: np.ndarray, threshold: float, spare: Spare | None = None
+) -> np.ndarray:
+    """The rows of `ranking` that greedy NMS keeps, in that order."""
+    return ranking[suppressors(shapes, ranking, threshold, spare)[ranking] == ranking]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gmiou_mmrotate.dota.detections import Detections, number_names
 from gmiou_mmrotate.dota.geometry.matching import Shapes, polygon_nms
-from gmiou_mmrotate.dota.merge.pieces import absorb_pieces
+from gmiou_mmrotate.dota.merge.pieces import resolve_pieces
 from gmiou_mmrotate.dota.tiles import TileName, parse_tile_name
 
 MERGE_IOU = 0.1
@@ -42,7 +42,7 @@ def merge_tiles(detections: Detections, iou_threshold: float = MERGE_IOU) -> Det
     whole, scores, spare = np.arange(len(placed)), placed.scores, None
     if any(tile.size for tile in tiles):
         windows = np.array([_window(tile) for tile in tiles], dtype=float)[rows]
-        whole, scores, spare = absorb_pieces(shapes, scores, windows, iou_threshold)
+        whole, scores, spare = resolve_pieces(shapes, scores, windows, iou_threshold)
     ranking = whole[np.argsort(-scores[whole], kind="stable")]
     kept = polygon_nms(shapes, ranking, iou_threshold, spare)
     # Row order ranks equal scores, so it is DOTA_devkit's: a class's scenes as they first appear.
