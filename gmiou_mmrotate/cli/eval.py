@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from gmiou_mmrotate.cli.merge import fraction
+from gmiou_mmrotate.cli.merge import add_plain_nms, fraction
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.labels import read_label_folder
 from gmiou_mmrotate.dota.merge import MERGE_IOU
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="IOU",
         help="NMS threshold for merging tile detections (default: %(default)s)",
     )
+    add_plain_nms(parser)
     parser.add_argument(
         "--plots",
         type=Path,
@@ -67,6 +68,7 @@ def run(args: argparse.Namespace) -> None:
         classes=args.classes,
         count_difficult=args.count_difficult,
         merge_iou=args.merge_iou,
+        plain_nms=args.plain_nms,
     )
     scores = comparison.scores(args.ap)
     print(scores.table())

@@ -4,15 +4,35 @@ import argparse
 from pathlib import Path
 
 from gmiou_mmrotate.dota.detections import class_files, read_detections, write_detections
+from gmiou_mmrotate.dota.labels import find_labels
+from gmiou_mmrotate.dota.manifest import MANIFEST, read_manifest
 from gmiou_mmrotate.dota.merge import MERGE_IOU, merge_tiles
+from gmiou_mmrotate.dota.other_detectors import refuse_fractions
 from gmiou_mmrotate.dota.submission import write_submission
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import claim
 
 
 def fraction(argument: str) -> float:
     if not 0 <= (value := float(argument)) <= 1:
         raise argparse.ArgumentTypeError(f"{argument} is not from 0 to 1")
     return value
+
+
+def add_plain_nms(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plain-nms",
+        action="store_true",
+        help="merge tiles by NMS alone, as DOTA_devkit does, and leave cut objects in pieces",
+    )
+
+
+def _scene_names(folder: Path) -> set[str]:
+    if manifest := read_manifest(folder):
+        return set(manifest.sources)
+    if not (labels := find_labels(folder)):
+        raise GmiouError(f"--scenes {folder} has neither {MANIFEST} nor label files")
+    return set(labels)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +49,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--iou", type=fraction, default=MERGE_IOU, help="NMS threshold (default: %(default)s)"
     )
+    add_plain_nms(parser)
+    parser.add_argument(
+        "--scenes",
+        type=Path,
+        metavar="DIR",
+        help="the scenes' labels or their split folder, where a scene's name looks like a tile's",
+    )
     parser.add_argument(
         "--zip", type=Path, metavar="FILE", help="also write a submission for DOTA's server"
     )
@@ -41,13 +68,16 @@ def run(args: argparse.Namespace) -> None:
         raise GmiouError(f"--out {args.out} holds the tile detections: name another folder")
     if args.zip and args.zip.suffix.lower() != ".zip":
         raise GmiouError(f"--zip {args.zip} must end in .zip")
+    known = _scene_names(args.scenes) if args.scenes else set()
     tiles = read_detections(args.detections)
-    scenes = merge_tiles(tiles, args.iou)
-    write_detections(scenes, args.out)
+    refuse_fractions(tiles)
+    scenes = merge_tiles(tiles, args.iou, scenes=known, plain_nms=args.plain_nms)
+    with claim(args.out):
+        write_detections(scenes, args.out)
     print(
         f"Merged {len(tiles):,} detections into {len(scenes):,} "
         f"on {len(scenes.images):,} scene(s): {args.out}"
     )
     if args.zip:
-        write_submission(scenes, args.zip)
+        write_submission(scenes, args.zip, scenes=set(scenes.images))
         print(f"Submission: {args.zip}")

@@ -22,9 +22,11 @@ _ROW_TYPE = np.dtype([("image", object), ("numbers", float, 9)])
 _ROWS_AT_ONCE = 16384
 
 
-def number_names(names: Iterable[str], table: dict[str, int]) -> np.ndarray:
+def number_names(names: Sequence[str], table: dict[str, int]) -> np.ndarray:
     """The number of each name in `table`, which grows by those it lacks."""
-    return np.array([table.setdefault(name, len(table)) for name in names], dtype=np.int64)
+    for name in dict.fromkeys(names):
+        table.setdefault(name, len(table))
+    return np.fromiter(map(table.__getitem__, names), np.int64, len(names))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ MIN_WINDOW = 16
 MAX_WINDOW = 16_384
 MAX_WINDOWS = 1_000_000
 
-_TILE_NAME = re.compile(r"(.+)__(\d{1,9}(?:\.\d{1,20})?)__(\d{1,9})___(\d{1,9})", re.ASCII)
+_OFFSET = r"(0|[1-9]\d{0,8})"  # No splitter writes a leading zero, but dates have them.
+_TILE_NAME = re.compile(rf"(.+)__(\d{{1,9}}(?:\.\d{{1,20}})?)__{_OFFSET}___{_OFFSET}", re.ASCII)
 
 
 class Window(NamedTuple):

@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.dota.detections import read_detections
+from gmiou_mmrotate.dota.manifest import Manifest
 
 TILES = "my site__1024__100___0 0.9 10 10 50 10 50 30 10 30\n"
 SCENES = "my site 0.9 110 10 150 10 150 30 110 30\n"
@@ -58,6 +60,48 @@ def test_merge_writes_a_submission():
         assert archive.read("Task1_ship.txt").decode() == SCENES.replace("my site", "P1")
 
 
+def test_a_submission_gets_the_servers_names():
+    Path("tiles/Task1_ship.txt").unlink()
+    rows = TILES.replace("my site__1024__100___0", "P1__1024__100___0.png")
+    Path("tiles/Task1_small_vehicle.txt").write_text(rows)
+    assert main(["merge", "tiles", "--out", "scenes", "--zip", "task1.zip"]) == 0
+    with ZipFile("task1.zip") as archive:
+        assert archive.read("Task1_small-vehicle.txt").decode() == SCENES.replace("my site", "P1")
+
+
+@pytest.mark.parametrize("command", [EVAL, ["merge", "tiles", "--out", "new", "--zip", "new.zip"]])
+def test_fractions_of_the_image_are_refused(command, capsys):
+    Path("tiles/Task1_ship.txt").write_text("P1__1024__100___0 0.9 .1 .1 .5 .1 .5 .3 .1 .3\n")
+    assert main(command) == 1
+    assert "fractions of the image" in capsys.readouterr().err
+    assert not list(Path().glob("new*"))
+
+
+@pytest.mark.parametrize("evidence", ["labels", "split", None])
+def test_a_scene_with_a_tiles_name_keeps_it(evidence):
+    scene = "cam__2024__10___1"
+    Path(f"labels/{scene}.txt").touch()
+    Manifest({}, sources={scene: ""}).write(Path("split"))
+    whole = SCENES.replace("my site", scene)
+    Path("tiles/Task1_ship.txt").write_text(whole if evidence else TILES.replace("my site", scene))
+    options = ["--scenes", evidence] if evidence else []
+    assert main(["merge", "tiles", "--out", "scenes", "--zip", "task1.zip", *options]) == 0
+    with ZipFile("task1.zip") as archive:
+        assert archive.read("Task1_ship.txt").decode() == whole
+
+
+@pytest.mark.parametrize(("options", "right", "ap"), [([], 1574, 1), (["--plain-nms"], 1024, 0)])
+def test_pieces_are_joined_unless_plain_nms_is_asked_for(options, right, ap):
+    Path("tiles/Task1_ship.txt").write_text(
+        "S__1024__0___0 0.9 274 0 1024 0 1024 30 274 30\nS__1024__824___0 0.8 0 0 750 0 750 30 0 30"
+    )
+    Path("labels/my site.txt").rename("labels/S.txt").write_text("274 0 1574 0 1574 30 274 30 ship")
+    assert main(["merge", "tiles", "--out", "scenes", *options]) == 0
+    assert read_detections("scenes").polygons.max() == pytest.approx(right)
+    assert main([*EVAL, "--json", "s.json", *options]) == 0
+    assert json.loads(Path("s.json").read_text())["AP75"] == ap
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -66,6 +110,7 @@ def test_merge_writes_a_submission():
         ["merge", "links", "--out", "tiles"],
         ["merge", "tiles", "--out", "scenes", "--zip", "tiles/Task1_ship.txt"],
         ["merge", "tiles", "--out", "tiles/Task1_ship.txt"],
+        ["merge", "tiles", "--out", "scenes", "--scenes", "."],
         ["merge", "nowhere", "--out", "scenes"],
         [*EVAL, "--json", "tiles/Task1_ship.txt"],
         [*EVAL, "--classes", "ship", "shpi"],

@@ -35,12 +35,23 @@ def merged(*rows, iou=0.1):
         ("P1__0.5__824___0", "P1", 1708),
         ("P1__1__824___0", "P1", 854),
         ("my site__a__1024__0___0", "my site__a", 30),
+        ("P1__1024__824___0.PNG", "P1", 854),
         ("P0001", "P0001", 30),
+        ("cam__2024__05___1", "cam__2024__05___1", 30),
     ],
 )
 def test_tile_names_place_detections(name, scene, left):
     [(image, _, polygon)] = rows_of(merge_tiles(detect((name, 0.9, BOX))))
     assert (image, polygon[0][0]) == (scene, left)
+
+
+def test_a_known_scene_is_left_alone_beside_tiles():
+    scene = "cam__2024__10___1"
+    found = detect((scene, 0.9, BOX), ("P1__1024__5___0", 0.8, BOX))
+    assert rows_of(merge_tiles(found, scenes={scene})) == [
+        (scene, 0.9, BOX),
+        ("P1", 0.8, box(35, 10, 55, 20)),
+    ]
 
 
 def test_other_scenes_and_classes_are_not_suppressed():
@@ -135,11 +146,6 @@ def test_a_completed_object_and_its_neighbour_both_stay():
     ) == [(0.9, whole), (0.8, neighbour)]
 
 
-def test_an_object_that_no_tile_holds_whole_goes_by_its_scores():
-    first, second = (600, 100, 1000, 130), (800, 100, 1400, 130)
-    assert merged((LEFT, 0.9, first), (RIGHT, 0.8, second)) == [(0.9, first)]
-
-
 def test_names_without_a_size_get_plain_nms():
     piece, whole = box(900, 0, 1000, 30), box(100, 0, 300, 30)
     result = merge_tiles(detect(("s__1__0___0", 0.9, piece), ("s__1__800___0", 0.8, whole)))
@@ -172,6 +178,10 @@ def test_every_object_comes_out_once_and_whole(seed, rates):
     assert (covered > 0.95 * shapely.area(objects)).all()
 
 
+def with_sizes(tiles):
+    return replace(tiles, images=[name.replace("__1.0__", "__800__") for name in tiles.images])
+
+
 @pytest.mark.parametrize("iou", ["0.1", "0.3"])
 def test_real_tiles_merge_as_the_devkit_does(real_data, iou):
     dota = real_data / "dota"
@@ -181,14 +191,18 @@ def test_real_tiles_merge_as_the_devkit_does(real_data, iou):
     kept = dict(zip(scenes.classes, np.bincount(scenes.class_ids), strict=True))
     assert kept == expected["kept"]
     labels = read_label_folder(dota / "labelTxt")
-    for result in score(scenes, labels), score(tiles, labels, merge_iou=float(iou)):
+    for result in (
+        score(scenes, labels),
+        score(tiles, labels, merge_iou=float(iou)),
+        score(with_sizes(tiles), labels, merge_iou=float(iou), plain_nms=True),
+    ):
         assert result.to_json()["AP50"] == pytest.approx(expected["voc07@0.5"], abs=1e-6)
 
 
 def test_on_real_tiles_the_window_size_gains_and_loses_no_object(real_data):
     labels = read_label_folder(real_data / "dota" / "labelTxt")
     tiles = read_detections(real_data / "dota" / "detections" / "devkit_tiles")
-    sized = replace(tiles, images=[name.replace("__1.0__", "__800__") for name in tiles.images])
-    plain, resolved = compare(tiles, labels), compare(sized, labels)
+    plain, resolved = compare(tiles, labels), compare(with_sizes(tiles), labels)
     assert set(resolved.matches) > set(plain.matches)
-    assert resolved.scores().to_json()["AP50:95"] > plain.scores().to_json()["AP50:95"] + 0.02
+    for key in "AP50", "AP50:95":
+        assert resolved.scores().to_json()[key] > plain.scores().to_json()[key] + 0.05

@@ -100,6 +100,7 @@ def test_scenes_without_detections_count_and_are_reported():
     result = score(detect(("a", 1, A)), labels, "area")
     assert result.to_json()["AP50"] == 0.5
     assert "No detections on 'b'" in result.table()
+    assert result.to_json()["absent_scenes"] == ["b"]
     assert "2 label(s) with no area" in result.table()
 
 
@@ -108,6 +109,30 @@ def test_tiles_are_merged_so_an_overlap_counts_once():
         ("a__512__0___0", 0.9, E), ("a__512__400___0", 0.8, A), ("a__512__0___0", 0.7, B)
     )
     assert measure(tiles, {"a": label(E, B)})["AP50"] == 1
+
+
+def test_a_labelled_scene_with_a_tiles_name_is_a_scene():
+    scene = "cam__2024__10___1"
+    for name in scene, f"{scene}.png", f"{scene}__512__0___0":
+        found = detect((name, 1, A), ("b__512__400___0", 1, A))
+        result = score(found, {scene: label(A), "b": label(E)})
+        assert result.to_json()["AP50"] == 1
+        assert "not DOTA's score" not in result.table()
+
+
+def test_suffixes_and_spellings_follow_the_labels():
+    labels = {"a": label(A, names=["small-vehicle"]), "b.png": label(A)}
+    found = detect(("a.jpg", 1, A, "Small_Vehicle"), ("b.png", 1, A))
+    assert measure(found, labels)["AP50"] == 1
+    with pytest.raises(GmiouError, match="both name the image 'a'"):
+        score(detect(("a.jpg", 1, A), ("a.png", 1, A)), labels)
+
+
+def test_detections_in_fractions_of_the_image_are_an_error():
+    found = detect(("a", 1, A), ("a", 1, box(-0.01, 0.2, 1.02, 0.4), "van"))
+    with pytest.raises(GmiouError, match="of 'van' are in fractions of the image"):
+        score(found, {"a": label(A)})
+    assert measure(detect(("a", 1, A), ("a", 0.5, box(0, 0, 0.5, 1))), {"a": label(A)})["AP50"] == 1
 
 
 def test_labels_of_tiles_are_scored_with_a_warning():

@@ -30,7 +30,9 @@ class Shapes:
     def _in_cells(self, rectangles: np.ndarray, groups: np.ndarray) -> np.ndarray:
         # Each group has its own cell of a square grid, so that one index serves them all.
         cells = np.stack(np.divmod(groups, self._grid_side) * 2, axis=1) * (2 * self._radius + 1)
-        return shapely.box(*(rectangles.clip(-self._radius, self._radius) + cells).T)
+        placed = rectangles.clip(-self._radius, self._radius) + cells
+        # A rectangle's diagonal has the same bounds, and is quicker to make.
+        return shapely.linestrings(placed.reshape(-1, 2, 2))
 
     def update(self, rows: np.ndarray, polygons: np.ndarray) -> None:
         """Give some rows new polygons, in place."""

@@ -8,7 +8,14 @@ import numpy as np
 
 from gmiou_mmrotate.dota.geometry.fitting import fit_rectangles
 from gmiou_mmrotate.dota.geometry.matching import Shapes, Spare, best_of_each
-from gmiou_mmrotate.dota.merge.seams import AGREEMENT, COVERED, REACH_PIXELS, Pairs, Seams, overlap_inside
+from gmiou_mmrotate.dota.merge.seams import (
+    AGREEMENT,
+    COVERED,
+    REACH_PIXELS,
+    Pairs,
+    Seams,
+    overlap_inside,
+)
 
 # A box that replaces a piece, or is joined to it, has at least this share of its score.
 REPLACING_SCORE = 0.3

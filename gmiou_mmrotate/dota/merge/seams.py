@@ -9,7 +9,7 @@ from gmiou_mmrotate.dota.geometry.polygons import areas, clip, intersections, io
 
 # A box reaches an edge if it ends this near it: some pixels, or a share of its own extent.
 REACH_PIXELS = 4.0
-REACH_SHARE = 0.1
+REACH_SHARE = 0.2
 # Where both tiles see, two boxes of one object have an IoU above this. A rectangle around a corner
 # that was cut off has at most 0.5.
 AGREEMENT = 0.3

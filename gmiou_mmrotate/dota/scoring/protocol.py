@@ -12,6 +12,12 @@ from gmiou_mmrotate.dota.detections import Detections, number_names
 from gmiou_mmrotate.dota.geometry.matching import ROUNDING, match
 from gmiou_mmrotate.dota.labels import Labels, classes_of, order_classes
 from gmiou_mmrotate.dota.merge import MERGE_IOU, merge_tiles
+from gmiou_mmrotate.dota.other_detectors import (
+    drop_suffixes,
+    has_tiles,
+    refuse_fractions,
+    spell_classes,
+)
 from gmiou_mmrotate.dota.scoring.results import IOU_THRESHOLDS, ClassScores, Curve, Scores
 from gmiou_mmrotate.dota.tiles import is_tile
 from gmiou_mmrotate.errors import GmiouError
@@ -42,6 +48,7 @@ class Comparison:
     matches: np.ndarray  # -1 for none with an IoU above 0.5
     ious: np.ndarray
     count_difficult: bool
+    absent_scenes: list[str]
     notes: list[str]
 
     def scores(self, ap_rule: str = "11-point") -> Scores:
@@ -60,7 +67,9 @@ class Comparison:
             "DOTA Task 1: labelled quadrilaterals, IoU > threshold, difficult objects "
             f"{'counted' if self.count_difficult else 'ignored'}, {ap_rule} AP"
         )
-        return Scores(protocol, len(self.detections.images), per_class, self.notes)
+        return Scores(
+            protocol, len(self.detections.images), per_class, self.absent_scenes, self.notes
+        )
 
     def _curve(self, rows: np.ndarray, iou_threshold: float, objects: int) -> Curve:
         matches = np.where(self.ious[rows] > iou_threshold + ROUNDING, self.matches[rows], -1)
@@ -87,27 +96,29 @@ def average_precision(curve: Curve, ap_rule: str) -> float:
 
 
 def _on_scenes(
-    detections: Detections, labels: Mapping[str, Labels], merge_iou: float
-) -> tuple[Detections, list[str]]:
-    """The detections with their images numbered as in `labels`, and notes on that."""
+    detections: Detections, labels: Mapping[str, Labels], merge_iou: float, plain_nms: bool
+) -> tuple[Detections, list[str], list[str]]:
+    """The detections with their images numbered as in `labels`, the scenes they lack, and notes."""
     notes = []
-    if any(is_tile(name) and name not in labels for name in detections.images):
-        detections = merge_tiles(detections, merge_iou)
-        notes.append(f"Tile detections were merged at IoU {merge_iou:g}.")
+    if has_tiles(detections, labels):
+        detections = merge_tiles(detections, merge_iou, scenes=labels, plain_nms=plain_nms)
+        rule = ", by NMS alone" * plain_nms
+        notes.append(f"Tile detections were merged at IoU {merge_iou:g}{rule}.")
+    elif all(map(is_tile, labels)):
+        notes.append("The labels are of tiles, so overlaps count twice: this is not DOTA's score.")
+    detections = drop_suffixes(detections, labels)
     if unknown := [name for name in detections.images if name not in labels]:
         raise GmiouError(
             f"there are detections on {text.some_of(unknown)}, but no label file: "
             "name the labels of these scenes, or remove their detections"
         )
-    if any(map(is_tile, labels)):
-        notes.append("The labels are of tiles, so overlaps count twice: this is not DOTA's score.")
-    if silent := sorted(set(labels) - set(detections.images)):
-        notes.append(f"No detections on {text.some_of(silent)}: objects there count as missed.")
+    if absent := sorted(set(labels) - set(detections.images)):
+        notes.append(f"No detections on {text.some_of(absent)}: objects there count as missed.")
     if dropped := sum(scene.dropped for scene in labels.values()):
         notes.append(f"{dropped} label(s) with no area were dropped.")
     scene_ids = number_names(detections.images, {name: i for i, name in enumerate(labels)})
     image_ids = scene_ids[detections.image_ids]
-    return replace(detections, images=list(labels), image_ids=image_ids), notes
+    return replace(detections, images=list(labels), image_ids=image_ids), absent, notes
 
 
 def _class_ids(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
@@ -153,6 +164,7 @@ def compare(
     classes: Sequence[str] | None = None,
     count_difficult: bool = False,
     merge_iou: float = MERGE_IOU,
+    plain_nms: bool = False,
 ) -> Comparison:
     """Merge tile detections where the labels are of scenes, then match them to the objects.
 
@@ -160,15 +172,19 @@ def compare(
         labels: By scene name. Every scene is scored, whether it has detections or not.
         classes: Score only these. By default, all that the labels or the detections have.
         count_difficult: Count difficult objects like any other, as DOTA v1.5 and v2.0 do.
+        plain_nms: Merge tiles by NMS alone, as DOTA_devkit and MMRotate do.
     """
-    classes = _choose_classes(detections.classes, classes_of(labels.values()), classes)
+    refuse_fractions(detections)
+    labelled = classes_of(labels.values())
+    detections = spell_classes(detections, labelled)
+    classes = _choose_classes(detections.classes, labelled, classes)
     objects = _gather(list(labels.values()), classes, count_difficult)
     if objects.ignored.all():
         raise GmiouError(
             f"no object of {text.some_of(classes)} counts: all are difficult or none is labelled"
         )
 
-    detections, notes = _on_scenes(detections, labels, merge_iou)
+    detections, absent, notes = _on_scenes(detections, labels, merge_iou, plain_nms)
     class_ids = _class_ids(detections.classes, classes)[detections.class_ids]
     ranking = np.argsort(-detections.scores, kind="stable")
     ranking = ranking[class_ids[ranking] >= 0]
@@ -182,7 +198,7 @@ def compare(
         objects.scene_ids * len(classes) + objects.class_ids,
         IOU_THRESHOLDS[0],
     )
-    return Comparison(ranked, objects, matches, ious, count_difficult, notes)
+    return Comparison(ranked, objects, matches, ious, count_difficult, absent, notes)
 
 
 def score(

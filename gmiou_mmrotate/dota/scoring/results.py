@@ -71,6 +71,7 @@ class Scores:
     protocol: str
     scenes: int
     per_class: dict[str, ClassScores]
+    absent_scenes: list[str]  # Labelled, but not among the detections' images.
     notes: list[str]  # What a reader should know before trusting the numbers.
 
     def to_json(self) -> dict[str, Any]:
@@ -82,6 +83,7 @@ class Scores:
             "scenes": self.scenes,
             **_summary(aps),
             "per_class": {name: scores.to_json() for name, scores in self.per_class.items()},
+            "absent_scenes": self.absent_scenes,
             "notes": self.notes,
         }
 
