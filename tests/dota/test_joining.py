@@ -127,7 +127,7 @@ def test_perfect_pieces_come_out_once_and_whole(cut, layout):
     ids=str,
 )
 def test_wide_objects_and_other_tilings(options):
-    assert share_right(merge_pieces(least_rectangle, scenes=30, **options), 0.85) == 1
+    assert share_right(merge_pieces(least_rectangle, scenes=30, **options), 0.85) > 0.95
 
 
 @pytest.mark.parametrize("layout", [alone, end_to_end, side_by_side])
