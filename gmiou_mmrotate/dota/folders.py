@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gmiou_mmrotate.dota.images import find_images, open_scene, passed_over
-from gmiou_mmrotate.dota.images.names import by_stem
 from gmiou_mmrotate.dota.labels import find_labels
 from gmiou_mmrotate.dota.manifest import read_manifest
+from gmiou_mmrotate.dota.names import by_stem
 from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.geometry.polygons import areas, untangle
+from gmiou_mmrotate.dota.names import by_stem
 from gmiou_mmrotate.errors import GmiouError
 
 DOTA_CLASSES = (
@@ -145,13 +146,8 @@ def read_labels(path: Path | str, classes: Sequence[str] | None = None) -> Label
 
 def find_labels(folder: Path | str) -> dict[str, Path]:
     """The label files of a folder by the name of their image, sorted."""
-    found: dict[str, Path] = {}
-    for path in sorted(Path(folder).iterdir()):
-        if path.suffix.lower() == ".txt" and not path.name.startswith("."):
-            if path.stem in found:
-                raise GmiouError(f"{found[path.stem]} and {path.name} label one image: remove one")
-            found[path.stem] = path
-    return found
+    paths = sorted(Path(folder).iterdir())
+    return by_stem(p for p in paths if p.suffix.lower() == ".txt" and not p.name.startswith("."))
 
 
 def read_label_folder(

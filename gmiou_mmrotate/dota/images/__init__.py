@@ -1,6 +1,6 @@
 """The image reader that splitting, training and prediction share."""
 
-from gmiou_mmrotate.dota.images.names import find_images, is_image, passed_over
+from gmiou_mmrotate.dota.images.finding import find_images, is_image, passed_over
 from gmiou_mmrotate.dota.images.reader import open_scene, read_image
 from gmiou_mmrotate.dota.images.scene import Scene
 

@@ -11,7 +11,7 @@ import rasterio
 from rasterio.env import set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
-from gmiou_mmrotate.dota.images.names import PHOTO_SUFFIXES
+from gmiou_mmrotate.dota.images.finding import PHOTO_SUFFIXES
 from gmiou_mmrotate.dota.images.scene import unreadable
 from gmiou_mmrotate.errors import GmiouError
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.images.exif import UPRIGHT, TurnedScene
-from gmiou_mmrotate.dota.images.names import PHOTO_SUFFIXES
+from gmiou_mmrotate.dota.images.finding import PHOTO_SUFFIXES
 from gmiou_mmrotate.dota.images.photos import PhotoScene
 from gmiou_mmrotate.dota.images.scene import Scene, check_size
 

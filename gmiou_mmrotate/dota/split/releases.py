@@ -12,8 +12,8 @@ from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
 from gmiou_mmrotate.dota.folders import IMAGES, DataFolder, pair_files, subset_folders, walk
 from gmiou_mmrotate.dota.images import is_image
-from gmiou_mmrotate.dota.images.names import by_stem
 from gmiou_mmrotate.dota.labels import Labels, all_upright, read_labels
+from gmiou_mmrotate.dota.names import by_stem
 from gmiou_mmrotate.errors import GmiouError
 
 _LABEL_FOLDER = re.compile(r"label|dota-v", re.IGNORECASE)

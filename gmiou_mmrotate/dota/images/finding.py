@@ -1,10 +1,8 @@
-"""Which files are images, and what they are called."""
+"""Which of a folder's files are images."""
 
-import filecmp
-from collections.abc import Iterable
 from pathlib import Path
 
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.dota.names import by_stem
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".j2k", ".vrt", ".img", ".ntf", ".nitf")
@@ -13,16 +11,6 @@ _LITTER = ("thumbs.db", "desktop.ini")
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in PHOTO_SUFFIXES + RASTER_SUFFIXES and not path.name.startswith(".")
-
-
-def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
-    """Name images or label files by their stems. Only copies of one file may share a name."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        first = found.setdefault(path.stem, path)
-        if first != path and not (first.name == path.name and filecmp.cmp(first, path, False)):
-            raise GmiouError(f"{first} and {path} differ but share a name: rename or remove one")
-    return found
 
 
 def find_images(folder: Path | str) -> dict[str, Path]:
