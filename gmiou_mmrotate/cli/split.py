@@ -86,7 +86,7 @@ def _read_base_json(path: Path) -> Namespace:
     except (ValueError, ArgumentError) as error:
         raise GmiouError(f"{path}: {error}") from None
     if unknown:
-        print(f"{path}: ignored {' '.join(unknown)}", file=sys.stderr)
+        raise GmiouError(f"{path}: split has no option {' '.join(unknown)}: correct or remove it")
     return args
 
 

@@ -287,6 +287,8 @@ def test_the_flags_and_json_of_img_split():
     assert (read_image(folder.images["a__128__32___0"])[100:] == 7).all()
     assert main(["split", "--base-json", "base.json", "--no-padding"]) == 0
     assert read_image("not this/images/a__128__32___0.png").shape == (100, 128, 3)
+    Path("base.json").write_text(json.dumps({**options, "gasp": [8]}))
+    assert main(["split", "--base-json", "base.json", "--out", "typo"]) == 1
 
 
 @pytest.mark.parametrize(
