@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.engine.config import drop_stages
+from tests.tiny import tiny_config
+
 TOOLS = Path(__file__).parents[1] / "tools"
 
 
@@ -35,3 +39,21 @@ def finish(process, status=0):
         process.terminate()
     assert process.returncode == status, output
     return output
+
+
+def gmiou(*arguments):
+    """Run a command in this process, and return its exit status."""
+    return main(list(map(str, arguments)))
+
+
+def quick_config(data, folder, **overrides):
+    """Epochs of two steps, and no validation."""
+    settings = {
+        "train_dataloader.dataset.indices": 4,
+        "train_dataloader.batch_size": 2,
+        "fast.precision": "fp32",
+    }
+    cfg = tiny_config(data, folder, **settings)
+    cfg.merge_from_dict(overrides)
+    drop_stages(cfg, "val", "test")
+    return cfg

@@ -5,6 +5,7 @@ status or None. Only the chosen one is imported, so the DOTA tools start without
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -54,18 +55,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("gmiou: interrupted", file=sys.stderr)
         return 130
-    except GmiouError as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except ModuleNotFoundError as error:
-        if error.name not in _EXTRA_OF_MODULE:
+    except Exception as error:
+        if not (message := explain(error)):
             raise
+        print(f"gmiou: {message}", file=sys.stderr)
+        return 1
+
+
+def explain(error: Exception) -> str | None:
+    """One line for a fault that the user can mend, and None for a bug."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, GmiouError | OSError):
+        # torch gives the error of a loader's worker its type, and its traceback as the message.
+        in_worker = re.search(rf"(?ms).*^[\w.]*{type(error).__name__}: (.*)", str(error))
+        return in_worker[1].strip() if in_worker else str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:
         extra = _EXTRA_OF_MODULE[error.name]
-        message = f'{error.name} is not installed: run pip install ".[{extra}]" in the checkout'
-    except ImportError as error:
-        if "cannot open shared object file" not in str(error):
-            raise
-        message = f"{error}; run gmiou doctor for the fix"
-    print(f"gmiou: {message}", file=sys.stderr)
-    return 1
+        return f'{error.name} is not installed: run pip install ".[{extra}]" in the checkout'
+    if isinstance(error, ImportError) and "cannot open shared object file" in str(error):
+        return f"{error}; run gmiou doctor for the fix"
+    return None

@@ -1,16 +1,26 @@
 """What `train` and `test` share: their flags, and starting on one process or several."""
 
 import argparse
+import inspect
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
+from mmengine.runner import Runner
 
 from gmiou_mmrotate.cli._stack import import_mmrotate, is_news
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.engine.launch import as_a_rank, launch
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import claim
+
+# What MMEngine and our runner read from a config, besides the arguments of `Runner`.
+_OTHER_SETTINGS = (
+    *("activation_checkpointing", "compile", "efficient_conv_bn_eval", "fast"),
+    *("find_unused_parameters", "model_wrapper_cfg", "runner_type", "sync_bn"),
+)
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,19 +31,46 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         "--gpus", type=int, help="start this many ranks; with no GPU, as CPU processes"
     )
     parser.add_argument(
-        "--cfg-options", nargs="+", action=DictAction, metavar="KEY=VALUE", help="config overrides"
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="config overrides",
     )
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+
+
+def work_dir(cfg: Config, args: argparse.Namespace) -> str:
+    options = dict(word.partition("=")[::2] for word in args.cfg_options)
+    stated = args.work_dir or options.get("work_dir") or cfg.get("work_dir")
+    return str(stated or f"work_dirs/{Path(args.config).stem}")
+
+
+def _override(cfg: Config, words: list[str]) -> None:
+    known = {*cfg, *inspect.signature(Runner).parameters, *_OTHER_SETTINGS}
+    # One at a time, so that a later one wins. `_delete_` clears a setting for the others.
+    for word in sorted(words, key=lambda word: "._delete_=" not in word):
+        key, equals, _ = word.partition("=")
+        if not equals:
+            raise GmiouError(f"--cfg-options takes KEY=VALUE, not {word}")
+        if (name := key.partition(".")[0]) not in known:
+            raise GmiouError(f"--cfg-options {word}: the config has no {name} at its top level")
+        parsed = argparse.Namespace()
+        DictAction([], "options")(None, parsed, [word])
+        cfg.merge_from_dict(parsed.options)
 
 
 def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -> None:
+    if args.gpus is not None and args.launcher != "none" and not args.parent:
+        raise GmiouError("--gpus starts the ranks itself: drop it, or drop --launcher")
     cfg.launcher = args.launcher
     if args.size is not None:
         config.set_input_size(cfg, args.size)
-    cfg.merge_from_dict(args.cfg_options or {})
-    default = cfg.get("work_dir") or f"work_dirs/{Path(args.config).stem}"
-    cfg.work_dir = args.work_dir or default
+    _override(cfg, args.cfg_options)
+    cfg.work_dir = work_dir(cfg, args)
     if args.labels:
         if not (metric := config.scene_metric(cfg, evaluator)):
             raise GmiouError(f"--labels needs a config whose {evaluator} is DOTASceneMetric")
@@ -42,6 +79,10 @@ def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -
 
 def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> int:
     config.require_data(cfg, stages)
+    if "train" in stages and args.launcher == "none" and os.environ.get("NODE_RANK", "0") == "0":
+        # The runner holds the claim. Tried here, a second run is refused before it writes a log.
+        with claim(Path(cfg.work_dir)):
+            pass
     if args.gpus is not None and args.launcher == "none":
         # Found here, a fault is told once and not by every rank.
         config.settle_classes(cfg)
@@ -49,8 +90,10 @@ def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> i
         return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
     # On a full disk, logging would print a traceback for each line that it cannot write.
     logging.raiseExceptions = False
-    with as_a_rank(args.launcher != "none"):
-        getattr(build_runner(cfg), args.command)()
+    with as_a_rank(args.launcher != "none", args.parent):
+        runner = build_runner(cfg)
+        runner.flags = getattr(args, "flags", {})
+        getattr(runner, args.command)()
     return 0
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
+from gmiou_mmrotate.cli._faults import config_faults
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
 from gmiou_mmrotate.engine import config
 
@@ -50,6 +51,7 @@ def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
         )
 
 
+@config_faults()
 def run(args: argparse.Namespace) -> int:
     cfg = config.load_config(args.config)
     description = Description.of(read_checkpoint(local_copy(args.checkpoint), "meta"))

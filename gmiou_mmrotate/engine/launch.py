@@ -4,10 +4,13 @@ import logging
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import psutil
 import torch
 from torch import distributed
 
@@ -17,6 +20,11 @@ from gmiou_mmrotate.parallel import usable_cores
 
 def cores_per_rank(ranks: int | None = None) -> int:
     return max(1, usable_cores() // (ranks or int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+
+
+def _share_compile_workers(ranks: int | None = None) -> None:
+    # Each rank would start one for every core of the machine, up to 32.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(cores_per_rank(ranks), 32)))
 
 
 def _backend(env_cfg: Mapping[str, Any]) -> str:
@@ -34,19 +42,31 @@ def join_ranks(env_cfg: Mapping[str, Any]) -> None:
     distributed.init_process_group("gloo")
 
 
+def _end_with(parent: int) -> None:
+    """A killed launcher cannot stop its ranks, so each stops itself and its workers."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    rank = psutil.Process()
+    for process in (*rank.children(recursive=True), rank):
+        with suppress(psutil.Error):
+            process.kill()
+
+
 @contextmanager
-def as_a_rank(launched: bool) -> Iterator[None]:
-    """Around one process's share of a job, so that a fault is told once and in one line."""
+def as_a_rank(launched: bool, parent: int | None = None) -> Iterator[None]:
+    """Around one process's share of a job. `parent` is the process that called `launch`."""
+    if launched:
+        _share_compile_workers()
+    if parent:
+        threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     try:
         yield
-    except GmiouError as error:
-        # A loader's worker sends its error inside the text of its traceback.
-        raise GmiouError(str(error).rpartition("GmiouError: ")[2].strip()) from error
     except KeyboardInterrupt:
         if launched:
             sys.exit(130)
         raise
     except RuntimeError as error:
+        # gloo has no type for a lost connection.
         if not (launched and "by peer" in str(error)):
             raise
         raise GmiouError(f"rank {distributed.get_rank()} stops, since another has") from error
@@ -72,17 +92,22 @@ def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> in
     # GPU ranks leave their cores to the loader's workers.
     os.environ.setdefault("OMP_NUM_THREADS", str(1 if gpus else cores_per_rank(ranks)))
     os.environ.setdefault("MKL_NUM_THREADS", os.environ["OMP_NUM_THREADS"])
+    _share_compile_workers(ranks)
     # A failing rank has printed its reason, which torchrun's own report would bury.
-    logging.disable(logging.ERROR)
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("torch.distributed"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+    address, port = os.environ.get("MASTER_ADDR", "127.0.0.1"), os.environ.get("PORT", "29500")
     options = [
         f"--nproc_per_node={ranks}",
         f"--nnodes={os.environ.get('NNODES', '1')}",
         f"--node_rank={os.environ.get('NODE_RANK', '0')}",
-        f"--master_addr={os.environ.get('MASTER_ADDR', '127.0.0.1')}",
-        f"--master_port={os.environ.get('PORT', '29500')}",
+        f"--master_addr={address}",
+        f"--master_port={port}",
     ]
+    each_rank = [*command, "--launcher=pytorch", f"--parent={os.getpid()}"]
     try:
-        run.run(run.parse_args([*options, "-m", "gmiou_mmrotate", *command, "--launcher=pytorch"]))
+        run.run(run.parse_args([*options, "-m", "gmiou_mmrotate", *each_rank]))
     except ChildFailedError as failures:
         rank, failure = failures.get_first_failure()
         if failure.exitcode < 0:
@@ -93,8 +118,11 @@ def launch(command: Sequence[str], ranks: int, env_cfg: Mapping[str, Any]) -> in
         if stop.sigval == signal.SIGINT:
             raise KeyboardInterrupt from None
         return 128 + stop.sigval
-    except RuntimeError as error:
-        if "EADDRINUSE" not in str(error):
-            raise
-        raise GmiouError("the job's port is taken: choose another, as in PORT=29501") from None
+    # torch 2.0 has no such type.
+    except getattr(distributed, "DistNetworkError", RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise GmiouError(
+            f"the ranks cannot meet at {address}:{port}; if that port is taken, choose another, as "
+            f"in PORT=29501 ({cause})"
+        ) from None
     return 0

@@ -1,12 +1,14 @@
 """The half of the runner that saves, loads and resumes."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.dist import master_only
+from mmengine.hooks import CheckpointHook
 from mmengine.model import is_model_wrapper
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from mmengine.runner.checkpoint import load_state_dict
 
 from gmiou_mmrotate.checkpoints.format import (
@@ -18,9 +20,12 @@ from gmiou_mmrotate.checkpoints.format import (
 )
 from gmiou_mmrotate.engine import config as configuration
 from gmiou_mmrotate.engine.hooks.checkpoint import SafeCheckpointHook, latest_checkpoint
+from gmiou_mmrotate.engine.hooks.record import RecordHook
+from gmiou_mmrotate.engine.hooks.seeding import SeedHook
+from gmiou_mmrotate.engine.saved_config import SavedConfig
+from gmiou_mmrotate.engine.schedule import FINE_TUNE, resume_optimizer, resume_schedulers
 from gmiou_mmrotate.errors import GmiouError
-
-_RESUMED_INFO = ("best_", "keep_ckpt_ids", "last_ckpt")
+from gmiou_mmrotate.files import claim
 
 
 class ResumableRunner(Runner):
@@ -28,17 +33,28 @@ class ResumableRunner(Runner):
 
     _training = False
     _load_from: str | None
+    _resume: bool
+
+    def __init__(self, *args: Any, cfg: Any = None, **kwargs: Any) -> None:
+        self.flags: dict[str, Any] = {}  # of the command, for `--resume` to find again
+        self.has_stepped = False
+        self.resumed_from: Path | None = None
+        super().__init__(*args, cfg=SavedConfig.of(cfg or {}), **kwargs)
 
     @property
     def detector(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
+    @property
+    def _savers(self) -> list[SafeCheckpointHook]:
+        return [hook for hook in self.hooks if isinstance(hook, SafeCheckpointHook)]
+
+    def output_folders(self) -> set[Path]:
+        folders = [Path(self.work_dir), *(saver.folder(self) for saver in self._savers)]
+        return {folder.resolve() for folder in folders}
+
     def dump_config(self) -> None:
-        """MMEngine would write over the config that trained here, and even over its own source."""
-        source = Path(self.cfg.filename or "")
-        in_place = source.resolve().parent == Path(self.work_dir).resolve()
-        if self._train_loop is not None and not in_place:
-            super().dump_config()
+        """Left to `RecordHook`. MMEngine would write over the config of a run in this folder."""
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         super().scale_lr(optim_wrapper, auto_scale_lr)
@@ -52,33 +68,57 @@ class ResumableRunner(Runner):
                 )
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
-        hooks = dict(default_hooks or {})
-        saver = hooks.get("checkpoint", dict(type="CheckpointHook", interval=1))
-        if isinstance(saver, dict) and saver["type"] == "CheckpointHook":
-            hooks["checkpoint"] = {**saver, "type": SafeCheckpointHook}
-        super().register_hooks(hooks, custom_hooks)
+        super().register_hooks(default_hooks, [*(custom_hooks or []), SeedHook(), RecordHook()])
 
     def train(self) -> torch.nn.Module:
         self._training = True
-        if self._resume and self._load_from is None:
-            saver = next((h for h in self.hooks if isinstance(h, SafeCheckpointHook)), None)
-            folder = Path(self.work_dir)
-            if saver and saver.out_dir not in (None, self.work_dir):
-                folder = Path(saver.out_dir) / folder.name
-            latest = latest_checkpoint(folder)
-            self._load_from = str(latest) if latest else None
-        if self._resume and self._load_from:
-            # Nothing of the ImageNet weights would survive, so a resumed run needs no network.
+        for hook in self.hooks:
+            if isinstance(hook, CheckpointHook):
+                SafeCheckpointHook.adopt(hook)
+        with ExitStack() as claims:
+            for folder in self.output_folders() if self.rank == 0 else ():
+                claims.enter_context(claim(folder))
+            if self._resume:
+                self._prepare_to_resume()
+            return super().train()
+
+    def _prepare_to_resume(self) -> None:
+        places = [(saver.folder(self), saver.filename_tmpl) for saver in self._savers]
+        folder, *templates = places[0] if places else (Path(self.work_dir),)
+        if not (source := self._load_from or latest_checkpoint(folder, *templates)):
+            self.logger.warning(f"{folder} has no checkpoint to resume from: starting afresh")
+            self._resume, self._load_from = False, self.cfg.get("start_from")
+            return
+        self._load_from = str(source)
+        self.resumed_from = local_copy(self._load_from).expanduser()
+        checkpoint = read_checkpoint(self.resumed_from, "meta")
+        if "optimizer" not in checkpoint:
+            raise GmiouError(f"{source} holds no training state that can be resumed; {FINE_TUNE}")
+        # Before the loaders are built, since the order of the images follows from it.
+        if self._randomness_cfg.get("seed") is None:
+            self.set_randomness(**{**self._randomness_cfg, "seed": checkpoint["meta"]["seed"]})
+        # Nothing of the ImageNet weights would survive, so a resumed run needs no network.
+        if hasattr(self.detector, "backbone"):
             self.detector.backbone.init_cfg = None
-        return super().train()
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        """Go on from a checkpoint's state, under the settings that the config has now."""
+        checkpoint = self.load_checkpoint(filename)
+        if not self._training:
+            return
+        loop = self.train_loop
+        loop._epoch, loop._iter = checkpoint["meta"]["epoch"], checkpoint["meta"]["iter"]
+        if isinstance(loop, EpochBasedTrainLoop) and all(each.by_epoch for each in self._savers):
+            loop._iter = loop.epoch * len(loop.dataloader)  # The batch may have changed.
+        self.message_hub.load_state_dict(checkpoint["message_hub"])
+        resume_optimizer(self.optim_wrapper, checkpoint["optimizer"], filename)
+        resume_schedulers(self, checkpoint)
+        self.logger.info(f"Resumed at epoch {self.epoch}, iteration {self.iter}")
+        if self.iter >= self.max_iters:
+            self.logger.warning("This run is finished: raise train_cfg.max_epochs to train on")
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         checkpoint = read_checkpoint(local_copy(filename))
-        if self._resume and self._training and "optimizer" not in checkpoint:
-            raise GmiouError(
-                f"{filename} holds no training state that can be resumed; to start from its "
-                "weights, pass --cfg-options load_from=FILE"
-            )
         # Only fine-tuning may change the model.
         if self._resume or not self._training:
             configuration.require_same_classes(self.cfg, Description.of(checkpoint), filename)
@@ -107,7 +147,11 @@ class ResumableRunner(Runner):
         description = configuration.describe(self.cfg, dataset.metainfo["classes"])
         position = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch))
         info = self.message_hub.runtime_info
-        resumed = {key: value for key, value in info.items() if key.startswith(_RESUMED_INFO)}
+        resumed = {
+            key: Path(value).name if key.startswith("best_ckpt") else value
+            for key, value in info.items()
+            if key.startswith(("best_", "keep_ckpt_ids"))
+        }
         checkpoint: dict[str, Any] = {
             "gmiou": description.to_entry(),
             "meta": {

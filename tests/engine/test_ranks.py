@@ -3,14 +3,18 @@
 import json
 import shutil
 import signal
+import socket
+import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from gmiou_mmrotate.cli import main
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.labels import Labels, format_labels
+from gmiou_mmrotate.parallel import usable_cores
 from tests.jobs import finish, free_port, start
 from tests.tiny import tiny_config, tiny_model
 
@@ -116,3 +120,50 @@ def test_ctrl_c_gives_one_line_and_no_half_written_file(config, tmp_path):
     assert output.count("gmiou: interrupted") == 1 and "Traceback" not in output
     assert not list(tmp_path.glob(".*"))
     assert len(weights(max(tmp_path.glob("*.pth"))))
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_killed_job_leaves_no_process_and_resumes_as_if_unbroken(config, tmp_path):
+    options = [
+        *("train_cfg.max_epochs=1000", "train_cfg.val_interval=1000", "randomness.seed=None"),
+        *("train_dataloader.num_workers=1", "train_dataloader.persistent_workers=True"),
+        *("default_hooks.checkpoint.max_keep_ckpts=-1", "log_level=INFO"),
+    ]
+    run = ["--work-dir", tmp_path, "--cfg-options"]
+    job = start("dist_train.sh", config, 2, *run, *options, PYTHONUNBUFFERED="1")
+    try:
+        assert any("Saving checkpoint at 3" in line for line in job.stdout)
+        ranks = psutil.Process(job.pid).children()
+        workers = [worker for rank in ranks for worker in rank.children()]
+        assert len(ranks) == 2 and len(workers) >= 2
+        compilers = {int(rank.environ()["TORCHINDUCTOR_COMPILE_THREADS"]) for rank in ranks}
+        assert max(compilers) <= max(1, usable_cores() // 2)
+    finally:
+        job.kill()
+    deadline = time.monotonic() + 60
+    while (left := list(filter(alive, ranks + workers))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for process in left:
+        process.kill()
+    assert not left
+    finish(job, status=-signal.SIGKILL)
+
+    unbroken, first = weights(tmp_path / "epoch_2.pth"), tmp_path / "epoch_1.pth"
+    finish(start("dist_train.sh", config, 2, "--resume", first, *run, "train_cfg.max_epochs=2"))
+
+    assert list(tmp_path.glob("before_*/epoch_2.pth"))
+    rounding = 1e-4 * torch.cuda.is_available()
+    torch.testing.assert_close(weights(tmp_path / "epoch_2.pth"), unbroken, atol=rounding, rtol=0)
+
+
+def test_a_port_that_is_taken_gets_one_line(config, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        output = finish(start("dist_train.sh", config, 2, "--work-dir", tmp_path, PORT=port), 1)
+    assert "choose another" in output and "Traceback" not in output

@@ -1,25 +1,33 @@
 """A work folder's checkpoints: which to resume from, and when an old one may go."""
 
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import CheckpointHook
 
+from gmiou_mmrotate.engine.hooks.record import FLAGS, saved_config
 from gmiou_mmrotate.files import PARTIAL_SUFFIX
 
-_NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)\.pth")
+_USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth")
 
 
-def _numbered(folder: Path) -> list[Path]:
-    matches = ((_NUMBERED.fullmatch(path.name), path) for path in folder.glob("*.pth"))
-    return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
+def _numbered(folder: Path, *templates: str) -> dict[Path, int]:
+    """Each checkpoint's epoch or iteration."""
+    found = {}
+    for template in (*_USUAL_NAMES, *templates):
+        pattern = r"(\d+)".join(map(re.escape, re.split(r"\{.*?\}", template)))
+        matches = ((path, re.fullmatch(pattern, path.name)) for path in folder.glob("*"))
+        found |= {path: int(match[1]) for path, match in matches if match and match.groups()}
+    return found
 
 
-def latest_checkpoint(folder: Path) -> Path | None:
+def latest_checkpoint(folder: Path, *templates: str) -> Path | None:
     """Found by name, since a kill can leave `last_checkpoint` empty or one save behind."""
-    return next(reversed(_numbered(folder)), None)
+    steps = _numbered(folder, *templates)
+    return max(steps, key=steps.__getitem__, default=None)
 
 
 class _DeferredRemoval:
@@ -38,9 +46,8 @@ class _DeferredRemoval:
     rmtree = remove
 
     def commit(self, folder: Path) -> None:
-        # A resumed run takes these names from its checkpoint, which may have come from elsewhere.
         for path in self._doomed:
-            if path.parent == folder and path.suffix == ".pth":
+            if path.parent == folder:
                 path.unlink(missing_ok=True)
         self._doomed.clear()
 
@@ -50,23 +57,54 @@ class SafeCheckpointHook(CheckpointHook):
 
     file_backend: Any
 
+    @classmethod
+    def adopt(cls, hook: CheckpointHook) -> None:
+        """Make a hook safe. If it is of a subclass, its own methods run inside ours."""
+        own = type(hook)
+        if not isinstance(hook, cls):
+            hook.__class__ = cls if own is CheckpointHook else type(own.__name__, (cls, own), {})
+
+    def folder(self, runner: Any) -> Path:
+        """Where MMEngine will save, which it works out only when training starts."""
+        if hasattr(self, "file_backend"):
+            return Path(self.out_dir)
+        if self.out_dir in (None, runner.work_dir):
+            return Path(runner.work_dir)
+        return Path(self.out_dir, Path(runner.work_dir).name)
+
     def before_train(self, runner: Any) -> None:
+        folder, source = self.folder(runner), runner.resumed_from
+        goes_on = source is not None and source.resolve().parent == folder.resolve()
+        # A checkpoint names others of its run, which are in this folder only if it is too.
+        info = runner.message_hub.runtime_info
+        for key in [key for key in info if key.startswith(("best_ckpt", "keep_ckpt_ids"))]:
+            named = info.pop(key)
+            if goes_on and key == "keep_ckpt_ids":
+                info[key] = named
+            elif goes_on and Path(named).name.startswith("best_"):
+                info[key] = str(folder / Path(named).name)
         super().before_train(runner)
         self.file_backend = _DeferredRemoval(self.file_backend)
         barrier()  # Another rank may still be reading a checkpoint that is about to move.
-        if not is_main_process():
-            return
-        folder = Path(self.out_dir)
+        if is_main_process():
+            self._make_room(runner, folder, goes_on)
+
+    def _make_room(self, runner: Any, folder: Path, goes_on: bool) -> None:
+        """Move aside the checkpoints that are not this run's past, since it would replace them."""
         for left_by_a_kill in folder.glob(f".*.pth.*{PARTIAL_SUFFIX}"):
             left_by_a_kill.unlink()
-        # Checkpoints beyond the starting point are another run's. This one would overwrite them.
         start = runner.epoch if self.by_epoch else runner.iter
-        foreign = [p for p in _numbered(folder) if int(p.stem.rpartition("_")[2]) > start]
-        if foreign := foreign + ([] if runner.iter else list(folder.glob("best_*.pth"))):
+        steps = _numbered(folder, self.filename_tmpl)
+        others = [path for path, step in steps.items() if step > start or not goes_on]
+        if others := others + ([] if goes_on else list(folder.glob("best_*.pth"))):
             shelf = folder / f"before_{runner.timestamp}"
-            shelf.mkdir(exist_ok=True)
-            for path in (*foreign, *folder.glob("last_checkpoint")):
+            while shelf.exists():
+                shelf = shelf.with_name(shelf.name + "_")
+            shelf.mkdir()
+            for path in (*others, *folder.glob("last_checkpoint")):
                 path.rename(shelf / path.name)
+            for path in filter(Path.exists, (folder / FLAGS, saved_config(runner))):
+                shutil.copy(path, shelf)
             runner.logger.warning(f"The checkpoints of an earlier run are now in {shelf}")
 
     def _save_checkpoint(self, runner: Any) -> None:
