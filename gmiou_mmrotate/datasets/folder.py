@@ -18,13 +18,16 @@ from gmiou_mmrotate.dota.framing import (
     refuse_to_shrink,
     require_same_bands,
 )
-from gmiou_mmrotate.dota.labels import read_labels
+from gmiou_mmrotate.dota.labels import Labels, read_labels
+from gmiou_mmrotate.dota.split.visible_parts import unlabelled_parts
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
 
 
 class DOTAFolderDataset(BaseDataset):
     """Tiles from `gmiou split` or MMRotate's splitter, or whole images beside `labelTxt/`.
+
+    In training, an object that a tile cuts and has no label for is an ignored instance.
 
     Args:
         data_root: The folder that holds `images/`.
@@ -67,15 +70,16 @@ class DOTAFolderDataset(BaseDataset):
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
         items = self._images()
-        class_ids, dropped = {name: index for index, name in enumerate(classes)}, 0
-        for item, path in zip(items, folder.labels.values(), strict=False):
-            labels = read_labels(path, classes)
-            dropped += labels.dropped
-            corners, levels = labels.polygons.reshape(-1, 8).tolist(), labels.difficulty.tolist()
-            item["instances"] = [
-                dict(bbox=box, bbox_label=class_ids[name], ignore_flag=level > self.diff_thr)
-                for box, name, level in zip(corners, labels.names, levels, strict=True)
-            ]
+        class_ids = {name.casefold(): index for index, name in enumerate(classes)}
+        labels = {name: read_labels(path, classes) for name, path in folder.labels.items()}
+        training_on_tiles = folder.tile_sizes and not self.test_mode
+        parts = unlabelled_parts(labels, folder.scene_labels) if training_on_tiles else {}
+        for item, (name, objects) in zip(items, labels.items(), strict=False):
+            item["instances"] = _instances(objects, class_ids, self.diff_thr)
+            item["has_labels"] = bool(objects.names)
+            if name in parts:
+                item["instances"] += _instances(parts[name], class_ids, diff_thr=-1)
+        dropped = sum(objects.dropped for objects in labels.values())
         notes = folder.warnings() + [f"left out, boxes with no area: {dropped}"] * bool(dropped)
         for note in notes:
             print_log(f"{self.data_root}: {note}", "current", logging.WARNING)
@@ -84,7 +88,7 @@ class DOTAFolderDataset(BaseDataset):
     def filter_data(self) -> list[dict]:
         if self.test_mode or not (self.filter_cfg or {}).get("filter_empty_gt"):
             return self.data_list
-        if not (items := [item for item in self.data_list if item["instances"]]):
+        if not (items := [item for item in self.data_list if item["has_labels"]]):
             raise GmiouError(f"{self.data_root} has no objects to train on")
         return items
 
@@ -130,6 +134,15 @@ class DOTAFolderDataset(BaseDataset):
         else:
             for item in items:
                 item["side"] = trained.tile_size
+
+
+def _instances(labels: Labels, class_ids: dict[str, int], diff_thr: int) -> list[dict]:
+    corners, levels = labels.polygons.reshape(-1, 8).tolist(), labels.difficulty.tolist()
+    return [
+        dict(bbox=box, bbox_label=class_ids[name], ignore_flag=level > diff_thr)
+        for box, name, level in zip(corners, map(str.casefold, labels.names), levels, strict=True)
+        if name in class_ids
+    ]
 
 
 def _long_side(item: dict) -> int:
