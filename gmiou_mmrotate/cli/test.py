@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from mmengine.config import Config
-
 from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
 from gmiou_mmrotate.cli._faults import config_faults
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
@@ -15,9 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
     parser.add_argument("checkpoint")
     parser.add_argument(
-        "--data",
-        type=Path,
-        help="the folder to test on, with the checkpoint's classes",
+        "--data", type=Path, help="the folder to test on, with the checkpoint's classes"
     )
     parser.add_argument(
         "--out",
@@ -28,27 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--show-dir", help="save those pictures under this folder")
     parser.add_argument("--wait-time", type=float, default=2, help="seconds between pictures")
     add_job_arguments(parser)
-
-
-def _set_outputs(cfg: Config, args: argparse.Namespace) -> None:
-    dump = bool(args.out) and args.out.endswith((".pkl", ".pickle"))
-    if metric := config.scene_metric(cfg, "test_evaluator"):
-        default = metric.get("out_dir") or str(Path(cfg.work_dir) / "test")
-        metric["out_dir"] = args.out if args.out and not dump else default
-    if dump:
-        metrics = (
-            cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
-        )
-        cfg.test_evaluator = [*metrics, dict(type="mmdet.DumpDetResults", out_file_path=args.out)]
-    if args.show or args.show_dir:
-        cfg.visualizer = dict(type="mmrotate.RotLocalVisualizer", name="visualizer")
-        cfg.default_hooks.visualization = dict(
-            type="mmdet.DetVisualizationHook",
-            draw=True,
-            show=args.show,
-            wait_time=args.wait_time,
-            test_out_dir=args.show_dir,
-        )
 
 
 @config_faults()
@@ -64,5 +39,7 @@ def run(args: argparse.Namespace) -> int:
         config.set_data(cfg, "test", args.data)
     apply_job_arguments(cfg, args, "test_evaluator")
     cfg.load_from, cfg.resume = args.checkpoint, False
-    _set_outputs(cfg, args)
+    config.set_test_output(cfg, args.out)
+    if args.show or args.show_dir:
+        config.draw_test_images(cfg, args.show, args.show_dir, args.wait_time)
     return run_job(cfg, args, ("test",))

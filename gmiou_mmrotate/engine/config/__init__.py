@@ -16,18 +16,12 @@ from gmiou_mmrotate.engine.config.inputs import (
     set_input_size,
     settle_inputs,
 )
-from gmiou_mmrotate.engine.config.nodes import (
-    STAGES,
-    datasets,
-    drop_stages,
-    is_type,
-    load_config,
-    scene_metric,
-)
+from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, drop_stages, is_type, load_config
+from gmiou_mmrotate.engine.config.outputs import draw_test_images, scene_metric, set_test_output
 
 __all__ = [
-    "STAGES", "datasets", "describe", "drop_stages", "find_splits", "follow_training",
-    "input_size", "is_type", "load_config", "require_data", "require_same_classes",
-    "scene_metric", "set_classes", "set_data", "set_input_size", "settle_classes",
-    "settle_inputs", "states_classes",
+    "STAGES", "datasets", "describe", "draw_test_images", "drop_stages", "find_splits",
+    "follow_training", "input_size", "is_type", "load_config", "require_data",
+    "require_same_classes", "scene_metric", "set_classes", "set_data", "set_input_size",
+    "set_test_output", "settle_classes", "settle_inputs", "states_classes",
 ]  # fmt: skip

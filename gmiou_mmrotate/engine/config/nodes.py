@@ -11,7 +11,6 @@ from mmengine.utils import get_object_from_string
 from gmiou_mmrotate import config_path
 from gmiou_mmrotate.datasets.folder import DOTAFolderDataset
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.evaluation.metric import DOTASceneMetric
 from gmiou_mmrotate.registry import registered_as
 
 STAGES = ("train", "val", "test")
@@ -67,12 +66,3 @@ def datasets(cfg: Config, stages: Sequence[str] = STAGES) -> Iterator[tuple[str,
 
 def folder_datasets(cfg: Config, stages: Sequence[str] = STAGES) -> list[tuple[str, Any]]:
     return [each for each in datasets(cfg, stages) if is_type(each[1], DOTAFolderDataset)]
-
-
-def scene_metric(cfg: Config, evaluator: str) -> Any:
-    """The `DOTASceneMetric` among the metrics of `val_evaluator` or `test_evaluator`, or None."""
-    metrics = cfg.get(evaluator) or []
-    if isinstance(metrics, dict):
-        metrics = metrics.get("metrics", metrics)
-    metrics = [metrics] if isinstance(metrics, dict) else metrics
-    return next((metric for metric in metrics if is_type(metric, DOTASceneMetric)), None)
