@@ -23,7 +23,7 @@ def _can_write(folder: Path) -> bool:
 def _homeless_variables() -> list[str]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111  (pathlib raises for an unknown user)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
-    names = []
+    names: list[str] = []
     if not _can_write(cache):
         names += _COMPILERS
         names += [name for name, sub in _DOWNLOADS.items() if not os.access(cache / sub, os.F_OK)]
