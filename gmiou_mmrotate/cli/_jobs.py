@@ -9,6 +9,7 @@ from typing import Any
 
 from mmengine.config import Config, DictAction
 from mmengine.runner import Runner
+from mmengine.utils import import_modules_from_strings
 
 from gmiou_mmrotate.cli._stack import import_mmrotate, is_news
 from gmiou_mmrotate.engine import config
@@ -18,7 +19,7 @@ from gmiou_mmrotate.files import claim
 
 # What MMEngine and our runner read from a config, besides the arguments of `Runner`.
 _OTHER_SETTINGS = (
-    *("activation_checkpointing", "compile", "efficient_conv_bn_eval", "fast"),
+    *("activation_checkpointing", "compile", "custom_imports", "efficient_conv_bn_eval", "fast"),
     *("find_unused_parameters", "model_wrapper_cfg", "runner_type", "sync_bn"),
 )
 
@@ -50,17 +51,23 @@ def work_dir(cfg: Config, args: argparse.Namespace) -> str:
 
 
 def _override(cfg: Config, words: list[str]) -> None:
-    known = {*cfg, *inspect.signature(Runner).parameters, *_OTHER_SETTINGS}
+    # Any other name, such as `classes`, is at most a variable that the file has already used.
+    known = {*inspect.signature(Runner).parameters, *_OTHER_SETTINGS}
     # One at a time, so that a later one wins. `_delete_` clears a setting for the others.
     for word in sorted(words, key=lambda word: "._delete_=" not in word):
         key, equals, _ = word.partition("=")
         if not equals:
             raise GmiouError(f"--cfg-options takes KEY=VALUE, not {word}")
         if (name := key.partition(".")[0]) not in known:
-            raise GmiouError(f"--cfg-options {word}: the config has no {name} at its top level")
+            raise GmiouError(
+                f"--cfg-options {word}: {name} is not a setting at the top of a config; give the "
+                "full name, as in model.backbone.depth"
+            )
         parsed = argparse.Namespace()
         DictAction([], "options")(None, parsed, [word])
         cfg.merge_from_dict(parsed.options)
+    if cfg.get("custom_imports"):  # which MMEngine reads only as it loads the file
+        import_modules_from_strings(**cfg.custom_imports)
 
 
 def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -> None:

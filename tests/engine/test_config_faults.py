@@ -35,7 +35,9 @@ def one_line(capsys, *arguments):
         ("model.neck.type=Absent", ["cannot build Absent", "registry"]),
         ("model.neck.depth=2", ["cannot build mmdet.FPN", "'depth'"]),
         ("optim_wrapper.optimizer.lr=-1", ["AdamW", "learning rate"]),
-        ("backbone.depth=18", ["no backbone at its top level"]),
+        ("backbone.depth=18", ["backbone is not a setting"]),
+        ("classes=[ship]", ["classes is not a setting"]),
+        ("custom_imports.imports=[absent]", ["import absent"]),
         ("log_level", ["KEY=VALUE"]),
         ("train_dataloader.dataset.pipeline.0.type=mmdet.PackDetInputs", ["PackDetInputs"]),
         (

@@ -17,8 +17,8 @@ from gmiou_mmrotate.errors import GmiouError
 from tests.tiny import tiny_config
 
 KEEP_ONE = {"default_hooks.checkpoint.max_keep_ckpts": 1}
-# fp16 for its loss scale; no flips, so that a resumed run sees an unbroken one's batches.
-REPEATABLE = {"fast.precision": "fp16", "train_dataloader.dataset.pipeline.3.prob": 0.0}
+# fp16 for its loss scale.
+FP16 = {"fast.precision": "fp16"}
 
 
 # A checkpoint passes `os.fsync` while it is still written aside.
@@ -34,7 +34,7 @@ main(sys.argv[1:])
 def test_a_run_killed_while_saving_resumes_from_the_last_whole_checkpoint(
     tiny_data, tmp_path, exact_cuda
 ):
-    cfg = tiny_config(tiny_data, tmp_path, **KEEP_ONE, **REPEATABLE)
+    cfg = tiny_config(tiny_data, tmp_path, **KEEP_ONE, **FP16)
     cfg.train_dataloader.dataset.indices = 8
     cfg.dump(tmp_path / "config.py")
     train = ["train", str(tmp_path / "config.py"), "--work-dir"]

@@ -14,8 +14,6 @@ from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.errors import GmiouError
 from tests.tiny import SIZE, tiny_config, tiny_model
 
-# With no random flips, a resumed run sees the batches that an unbroken one does.
-NO_FLIPS = {"train_dataloader.dataset.pipeline.3.prob": 0.0}
 FP32 = {"fast.precision": "fp32"}
 SGD = dict(_delete_=True, type="SGD", lr=0.01, momentum=0.9)
 EMA = dict(custom_hooks=[dict(type="EMAHook", ema_type="FusedEMA", momentum=0.1)])
@@ -71,12 +69,12 @@ def test_mmengines_own_runner_resumes_our_checkpoint(trained, tiny_data, tmp_pat
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tiny_data, tmp_path, exact_cuda, options):
-    train(tiny_data, tmp_path, **NO_FLIPS, **options)
+    train(tiny_data, tmp_path, **options)
     unbroken = torch.load(tmp_path / "epoch_2.pth", weights_only=True)
     (tmp_path / "epoch_2.pth").unlink()
     (tmp_path / "last_checkpoint").write_text("")
 
-    train(tiny_data, tmp_path, resume=True, **NO_FLIPS, **options)
+    train(tiny_data, tmp_path, resume=True, **options)
 
     resumed = torch.load(tmp_path / "epoch_2.pth", weights_only=True)
     torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], atol=1e-4, rtol=1e-3)

@@ -16,7 +16,7 @@ _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth")
 
 def _numbered(folder: Path, *templates: str) -> dict[Path, int]:
     """Each checkpoint's epoch or iteration."""
-    found = {}
+    found: dict[Path, int] = {}
     for template in (*_USUAL_NAMES, *templates):
         pattern = r"(\d+)".join(map(re.escape, re.split(r"\{.*?\}", template)))
         matches = ((path, re.fullmatch(pattern, path.name)) for path in folder.glob("*"))
