@@ -18,6 +18,8 @@ MAX_DETECTION_LINES = 20_000_000
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
 _ROW = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+# A comment or a row of column names. Only a line that is not a detection is tried against it.
+_HEADER = re.compile(r"\s*(#|\D*(score|conf)\D*x1\b)", re.IGNORECASE)
 _ROW_TYPE = np.dtype([("image", object), ("numbers", float, 9)])
 _ROWS_AT_ONCE = 16384
 
@@ -123,8 +125,9 @@ def _parse_lines(path: Path, lines: Sequence[str]) -> tuple[Sequence[str], np.nd
             if line.strip():
                 rows.append(_parse_row(line))
         except ValueError as cause:
-            raise text.line_error(path, line_number, cause) from None
-    return [image for image, _ in rows], np.array([numbers for _, numbers in rows])
+            if not _HEADER.match(line):
+                raise text.line_error(path, line_number, cause) from None
+    return [image for image, _ in rows], np.array([row for _, row in rows]).reshape(-1, 9)
 
 
 def _read_class(path: Path, name: str) -> Iterator[Detections]:

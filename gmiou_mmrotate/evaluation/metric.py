@@ -91,12 +91,13 @@ class DOTASceneMetric(BaseMetric):
         on_tiles = Detections.concatenate(results)
         if self.out_dir:
             write_detections(on_tiles, self.out_dir / "tiles")
-        on_scenes = merge_tiles(on_tiles, self.merge_iou)
+        on_scenes = merge_tiles(on_tiles, self.merge_iou, scenes=self._scene_labels or ())
         if self.out_dir:
             write_detections(on_scenes, self.out_dir / "scenes")
         if self._scene_labels is None:
             if self.out_dir:
-                write_submission(on_scenes, self.out_dir / "submission.zip")
+                zip_path = self.out_dir / "submission.zip"
+                write_submission(on_scenes, zip_path, scenes=set(on_scenes.images))
             return {}
         # A label folder may cover more scenes than were tested.
         tested = set(on_scenes.images)

@@ -130,3 +130,11 @@ def test_inconsistent_or_diverged_detections_are_refused():
         replace(detect(("a", 1, BOX)), class_ids=[1])
     with pytest.raises(ValueError, match="length"):
         replace(detect(("a", 1, BOX)), scores=[1, 2])
+
+
+@pytest.mark.parametrize("header", ["# epoch 12", "imgname score x1 y1 x2 y2 x3 y3 x4 y4"])
+def test_a_header_line_is_skipped(tmp_path, header):
+    (tmp_path / "Task1_ship.txt").write_text(f"{header}\n#1 0.5 0 0 9 0 9 9 0 9\n")
+    (tmp_path / "Task1_van.txt").write_text(header)
+    found = read_detections(tmp_path)
+    assert (found.images, found.scores.tolist()) == (["#1"], [0.5])

@@ -81,6 +81,15 @@ def on_tiles(detections: Detections, side: int, sized_names: bool) -> Detections
     )
 
 
+def pile_on_a_seam(count: int) -> Detections:
+    """Two tiles' detections of one bridge of 1,300 px, each a few pixels off."""
+    rng = np.random.default_rng(0)
+    tiles = np.arange(count) % 2
+    centres = np.array([(649, 500), (375, 500)])[tiles, None] + rng.normal(0, 2, (count, 1, 2))
+    images, polygons = ["S__1024__0___0", "S__1024__824___0"], centres + UNIT_CORNERS * (750, 30)
+    return Detections(images, ["bridge"], tiles, 0 * tiles, rng.random(count), polygons)
+
+
 def write_labels(labels: dict[str, Labels], folder: Path) -> None:
     for scene, objects in labels.items():
         write_atomically(folder / f"{scene}.txt", format_labels(objects))

@@ -19,7 +19,7 @@ import numpy as np
 
 from gmiou_mmrotate.dota.detections import read_detections, write_detections
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
-from tools.benchmarks.drawn_detections import draw, on_tiles, write_labels
+from tools.benchmarks.drawn_detections import draw, on_tiles, pile_on_a_seam, write_labels
 from tools.benchmarks.timing import Row, table
 
 PEER = "dotadevkit"
@@ -114,6 +114,7 @@ def _merge_rows(
     with TemporaryDirectory() as name:
         folder = Path(name)
         tiles = folder / "tiles"
+        peer_ms = peer_mib = None
         if peer:
             write_detections(on_tiles(detections, side, sized_names=False), tiles)
             our_ms, our_mib = _gmiou("merge", tiles, "--out", folder / "ours", runs=runs)
@@ -122,7 +123,20 @@ def _merge_rows(
             yield Row(work, PEER, peer_ms, our_ms, 2, peer_mib, our_mib)
         write_detections(on_tiles(detections, side, sized_names=True), tiles)
         our_ms, our_mib = _gmiou("merge", tiles, "--out", folder / "ours", runs=runs)
-        yield Row(f"{work}, resolving cut objects", "", None, our_ms, our_mib=our_mib)
+        # The peer cannot join, so its time is that of plain NMS on the same detections.
+        work = f"{work}, joining cut objects"
+        yield Row(
+            work, PEER if peer else "", peer_ms, our_ms, 2 if peer else None, peer_mib, our_mib
+        )
+
+
+def _pile_row(count: int) -> Row:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write_detections(pile_on_a_seam(count), folder / "tiles")
+        our_ms, our_mib = _gmiou("merge", folder / "tiles", "--out", folder / "ours", runs=3)
+    work = f"Merge {count:,} detections of one object on a seam"
+    return Row(work, "", None, our_ms, our_mib=our_mib)
 
 
 def rows(device: str = "cpu", peer: str | None = None) -> Iterator[Row]:
@@ -137,6 +151,7 @@ def rows(device: str = "cpu", peer: str | None = None) -> Iterator[Row]:
     yield from _merge_rows(4490, 280_000, 976_600, 4000, runs=1)
     yield _score_row(1, 20_000, 200_000, 10_000, runs=3)
     yield from _merge_rows(1, 20_000, 200_000, 10_000, runs=3)
+    yield _pile_row(50_000)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fitting one rectangle to several polygons that together cover it."""
+"""Fitting one rectangle to the pieces of an object. Points in here are complex: x + iy."""
 
 import numpy as np
 import shapely
@@ -90,7 +90,7 @@ def _touching_sides(polygons: np.ndarray, owners: np.ndarray, starts: np.ndarray
 
 def _expected_pieces(boxes: np.ndarray, windows: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """The rectangle, at its angle, around each box's part in its window."""
-    parts = shapely.intersection(shapely.polygons(boxes), shapely.box(*windows.T))
+    parts = shapely.convex_hull(shapely.linestrings(boxes)) & shapely.box(*windows.T)
     corners, rows = shapely.get_coordinates(parts, return_index=True)
     level = _turn(corners @ [[1], [1j]], -angles[rows]).view(float)
     low, high = np.full((2, len(boxes), 2), np.nan)
