@@ -96,7 +96,8 @@ def _expected_pieces(boxes: np.ndarray, windows: np.ndarray, angles: np.ndarray)
     low, high = np.full((2, len(boxes), 2), np.nan)
     np.fmin.at(low, rows, level)
     np.fmax.at(high, rows, level)
-    return _rectangles(*np.nan_to_num(np.hstack([low, high])).T, angles)
+    left, top, right, bottom = np.nan_to_num(np.hstack([low, high])).T
+    return _rectangles(left, top, right, bottom, angles)
 
 
 def fit_rectangles(

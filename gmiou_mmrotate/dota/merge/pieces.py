@@ -104,7 +104,8 @@ def _join(seams: Seams, a: np.ndarray, b: np.ndarray, wholes: np.ndarray) -> np.
     loose = seams.at_edge & (wholes == np.arange(len(wholes)))
     loose[joined] = False
     for piece, box in shapes.index(joined).near(np.flatnonzero(loose)):
-        ious, covered = overlap_inside(*shapes.polygons[[piece, box]], seams.windows[piece])
+        polygons = shapes.polygons
+        ious, covered = overlap_inside(polygons[piece], polygons[box], seams.windows[piece])
         best = best_of_each(piece, covered, box)
         best = best[(ious[best] > AGREEMENT) | (covered[best] > COVERED)]
         wholes[piece[best]] = box[best]
