@@ -113,7 +113,9 @@ def _parse_row(line: str) -> tuple[str, list[float]]:
 
 
 def _parse_lines(path: Path, lines: Sequence[str]) -> tuple[Sequence[str], np.ndarray]:
-    """The image and the nine numbers of each row, in lines that are not all blank."""
+    """The image and the nine numbers of each row."""
+    if not any(map(str.strip, lines)):
+        return [], np.zeros((0, 9))
     # NumPy takes the usual file whole. One with a fault or a spaced name goes row by row.
     with suppress(ValueError):
         table = np.loadtxt(lines, _ROW_TYPE, comments=None, ndmin=1)
@@ -130,14 +132,11 @@ def _parse_lines(path: Path, lines: Sequence[str]) -> tuple[Sequence[str], np.nd
     return [image for image, _ in rows], np.array([row for _, row in rows]).reshape(-1, 9)
 
 
-def _read_class(path: Path, name: str) -> Iterator[Detections]:
+def _read_class(path: Path, images: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's number in `images`, its score and its polygon."""
     lines = text.read_lines(path, MAX_DETECTION_LINES)
-    if any(map(str.strip, lines)):
-        names, numbers = _parse_lines(path, lines)
-        images: dict[str, int] = {}
-        ids = number_names(names, images)
-        polygons = untangle(numbers[:, 1:].reshape(-1, 4, 2))
-        yield Detections(list(images), [name], ids, np.zeros_like(ids), numbers[:, 0], polygons)
+    names, numbers = _parse_lines(path, lines)
+    return number_names(names, images), numbers[:, 0], untangle(numbers[:, 1:].reshape(-1, 4, 2))
 
 
 def class_files(folder: Path) -> dict[Path, str]:
@@ -154,8 +153,11 @@ def read_detections(folder: Path | str) -> Detections:
         if paths.setdefault(name.casefold(), path) != path:
             raise GmiouError(f"{paths[name.casefold()]} and {path.name} are one class: remove one")
     classes = order_classes(files.values())
-    parts = [part for name in classes for part in _read_class(paths[name.casefold()], name)]
-    return Detections.concatenate([Detections.empty(classes), *parts])
+    images: dict[str, int] = {}
+    parts = [_read_class(paths[name.casefold()], images) for name in classes]
+    class_ids = np.repeat(np.arange(len(classes)), [len(ids) for ids, _, _ in parts])
+    image_ids, scores, polygons = map(np.concatenate, zip(*parts, strict=True))
+    return Detections(list(images), list(classes), image_ids, class_ids, scores, polygons)
 
 
 def _format_rows(detections: Detections, rows: np.ndarray) -> Iterator[bytes]:

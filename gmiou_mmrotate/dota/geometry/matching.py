@@ -129,6 +129,8 @@ def suppressors(
     for start in range(0, len(ranking), _QUERIES_AT_ONCE):
         end = start + _QUERIES_AT_ONCE
         batch = ranking[start:end][alive[ranking[start:end]]]
+        # Group by group, the searches stay in the CPU's cache.
+        batch = batch[np.argsort(shapes.groups[batch], kind="stable")]
         for a, b in shapes.index(batch).near(batch):
             ordered = rank[a] < rank[b]
             better, worse = clashes(a[ordered], b[ordered])

@@ -56,8 +56,9 @@ def clip(polygons: np.ndarray, rectangles: np.ndarray) -> np.ndarray:
 def _sides(polygons: np.ndarray) -> np.ndarray:
     """(6, corners, N): each side's x and y at its start, its least and most x, slope and sense."""
     x, y = np.ascontiguousarray(polygons.T)
-    next_x = np.roll(x, -1, axis=0)
-    run, rise = next_x - x, np.roll(y, -1, axis=0) - y
+    following = np.arange(1 - len(x), 1)
+    next_x = x[following]
+    run, rise = next_x - x, y[following] - y
     slope = np.divide(rise, run, out=np.zeros_like(run), where=np.abs(run) > 1e-100)
     return np.stack([x, y, np.minimum(x, next_x), np.maximum(x, next_x), slope, np.sign(run)])
 
