@@ -75,7 +75,8 @@ def test_triton_kernels_pass_the_same_tests_under_the_interpreter(triton):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU itself")
 @pytest.mark.parametrize("capability", [75, 90])
-def test_triton_kernels_compile_once_for_all_sizes(capability, triton, monkeypatch):
+@pytest.mark.parametrize("horizontal", [True, False])
+def test_triton_kernels_compile_once_for_all_sizes(capability, horizontal, triton, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     from gmiou_mmrotate.ops import cuda
@@ -99,8 +100,8 @@ def test_triton_kernels_compile_once_for_all_sizes(capability, triton, monkeypat
         cuda.pairwise_iou(anchors, boxes, False, False)
         cuda.aligned_iou(boxes.double(), boxes.double(), False, True)
         cuda.survivors(boxes, order, order.int(), 0.1)
-        cuda.match_max_iou(batch, True, 0.5, 0.5, 0.4, 0.0)
-        cuda.match_adaptive(batch, True, 0.5, (len(anchors) - count, count), count)
+        cuda.match_max_iou(batch, horizontal, 0.5, 0.5, 0.4, 0.0)
+        cuda.match_adaptive(batch, horizontal, 0.5, (len(anchors) - count, count), count)
     by_name = {kernel.name: kernel for kernel in compiled}
     assert len(compiled) == len(by_name)
     assert set(by_name) == kernel_names()
