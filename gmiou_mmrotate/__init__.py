@@ -22,13 +22,11 @@ if TYPE_CHECKING:
     from gmiou_mmrotate.models.head import GMIoURetinaHead
     from gmiou_mmrotate.models.losses.angles import CSLLoss, DCLLoss
     from gmiou_mmrotate.models.losses.base import RotatedBoxLoss
-    from gmiou_mmrotate.models.losses.boxes import (
-        GaussianLoss,
-        GMIoULoss,
-        KFIoULoss,
-        PIoULoss,
-        SkewIoULoss,
-    )
+    from gmiou_mmrotate.models.losses.gaussian import GaussianLoss
+    from gmiou_mmrotate.models.losses.gmiou import GMIoULoss
+    from gmiou_mmrotate.models.losses.kfiou import KFIoULoss
+    from gmiou_mmrotate.models.losses.piou import PIoULoss
+    from gmiou_mmrotate.models.losses.skew_iou import SkewIoULoss
     from gmiou_mmrotate.models.weight_average import FusedEMA
 
 __all__ = [

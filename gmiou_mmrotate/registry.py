@@ -15,11 +15,11 @@ from typing import Any
 # `__init__.py` repeats the names for editors and type checkers.
 NAMES: dict[str, tuple[str, str | None]] = {
     "RotatedBoxLoss": ("models.losses.base", None),
-    "GMIoULoss": ("models.losses.boxes", "MODELS"),
-    "KFIoULoss": ("models.losses.boxes", "MODELS"),
-    "SkewIoULoss": ("models.losses.boxes", "MODELS"),
-    "GaussianLoss": ("models.losses.boxes", "MODELS"),
-    "PIoULoss": ("models.losses.boxes", "MODELS"),
+    "GMIoULoss": ("models.losses.gmiou", "MODELS"),
+    "KFIoULoss": ("models.losses.kfiou", "MODELS"),
+    "SkewIoULoss": ("models.losses.skew_iou", "MODELS"),
+    "GaussianLoss": ("models.losses.gaussian", "MODELS"),
+    "PIoULoss": ("models.losses.piou", "MODELS"),
     "DCLLoss": ("models.losses.angles", "MODELS"),
     "CSLLoss": ("models.losses.angles", "MODELS"),
     "DCLCoder": ("models.coders", "TASK_UTILS"),

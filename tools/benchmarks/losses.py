@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from gmiou_mmrotate import functional
-from gmiou_mmrotate.models.losses.boxes import GMIoULoss, KFIoULoss
+from gmiou_mmrotate import GMIoULoss, KFIoULoss, functional
 from tests.boxes import random_boxes
 from tools.benchmarks import mmcv_ops
 from tools.benchmarks.timing import Row, median_ms, peak_mib

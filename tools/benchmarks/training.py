@@ -83,9 +83,10 @@ class FastStepper:
     """Our step, on a new model."""
 
     def __init__(self, device: str, **settings: Any) -> None:
+        from gmiou_mmrotate.fast.step import FastModel, TrainStep
+
         from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
         from gmiou_mmrotate.fast.settings import FastSettings
-        from gmiou_mmrotate.fast.step import FastModel, TrainStep
 
         cfg = load_config(OURS)
         cfg.optim_wrapper.optimizer.lr = 1e-6
@@ -221,8 +222,9 @@ def detecting_pair(device: str) -> tuple[Any, Any]:
 
 
 def inference_rows(device: str) -> Iterator[Row]:
-    from gmiou_mmrotate.fast.settings import FastSettings
     from gmiou_mmrotate.fast.step import FastModel
+
+    from gmiou_mmrotate.fast.settings import FastSettings
 
     stock, ours = detecting_pair(device)
     fast = FastModel(ours, FastSettings())

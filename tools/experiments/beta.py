@@ -11,8 +11,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from gmiou_mmrotate import GMIoULoss
 from gmiou_mmrotate.functional import gmiou, skew_iou
-from gmiou_mmrotate.models.losses.boxes import GMIoULoss
 from tools.experiments.report import markdown_table, save_plot
 
 BETAS = {"1/3": 1 / 3, "1/2": 1 / 2, "2/3": 2 / 3}

@@ -1,4 +1,4 @@
-"""Focal losses on the codes of `angle_coders`. They need torch alone."""
+"""Focal losses on angle codes."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from gmiou_mmrotate.models.losses.reduction import (
 _SQUARE_ASPECT = 1.5
 
 
-class _AngleCodeLoss(WeightedLoss):
+class AngleCodeLoss(WeightedLoss):
     """Cross-entropy times |label − probability|^gamma: on labels of 0 and 1, the focal loss.
 
     Args:
@@ -55,7 +55,7 @@ class _AngleCodeLoss(WeightedLoss):
         pred_angles: Tensor | None = None,
         target_boxes: Tensor | None = None,
     ) -> Tensor:
-        """The loss of `(N, n)` logits against their codes. A row of weight 0 adds exactly 0.
+        """The loss of `(N, n)` logits against their codes. Those whose weight is 0 add 0.
 
         Args:
             pred_angles: `(N,)`, the decoded logits. `adarsw` needs them.
@@ -86,14 +86,14 @@ class _AngleCodeLoss(WeightedLoss):
         return emphasis * torch.where(long, error, 2 * error).sin().abs()
 
 
-class DCLLoss(_AngleCodeLoss):
+class DCLLoss(AngleCodeLoss):
     """The focal loss on `DCLCoder`'s bits, summed over them."""
 
     def _over_code(self, losses: Tensor) -> Tensor:
         return losses.sum(-1)
 
 
-class CSLLoss(_AngleCodeLoss):
+class CSLLoss(AngleCodeLoss):
     """The focal loss on `CSLAngleCoder`'s bins, scaled as if they were DCL's 8 bits."""
 
     def _over_code(self, losses: Tensor) -> Tensor:

@@ -53,14 +53,16 @@ class RotatedBoxLoss(WeightedLoss):
             (ln(1 + dᵀ Σt⁻¹ d)) or None.
     """
 
-    def __init__(self, centre_term: str | None, reduction: str, loss_weight: float) -> None:
+    def __init__(
+        self, centre_term: str | None = None, reduction: str = "mean", loss_weight: float = 1.0
+    ) -> None:
         super().__init__(reduction, loss_weight)
         check_choice("centre_term", centre_term, (None, "smooth_l1", "mahalanobis"))
         self.centre_term = centre_term
         self._input_checked = False
 
     def pair_loss(self, pair: Pair) -> Tensor:
-        """The loss of each pair, without the centre term."""
+        """The `(...)` loss of each pair of boxes, without the centre term."""
         raise NotImplementedError
 
     def forward(
@@ -76,7 +78,8 @@ class RotatedBoxLoss(WeightedLoss):
         """The loss, with mmdet's weighting and reduction.
 
         `pred` and `target` are decoded boxes, or, as for MMRotate's `KFLoss`, offsets from anchors
-        with the boxes in `pred_decode` and `targets_decode`. A row of weight 0 adds exactly 0.
+        with the boxes in `pred_decode` and `targets_decode`. Boxes whose weight is 0 add exactly
+        0, even if they hold NaN.
         """
         weight = row_weights(weight, pred)
         box, centre = self._rows(pred, target, weight, pred_decode, targets_decode)
