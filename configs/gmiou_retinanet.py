@@ -7,4 +7,4 @@ _base_ = [
 ]
 
 model = dict(bbox_head=dict(loss_bbox=dict(type="GMIoULoss", loss_weight=5.0)))
-fast = dict(compile=True)
+fast = dict(compile="auto")

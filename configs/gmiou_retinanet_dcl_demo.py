@@ -12,7 +12,6 @@ model = dict(
         norm_cfg=dict(type="GN", num_groups=8),
         anchor_generator=dict(octave_base_scale=2.5, strides=[8, 16, 32]),
     ),
-    test_cfg=dict(nms_pre=300),
 )
 
 # LoadScene's size, in each of the inherited pipelines.

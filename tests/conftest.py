@@ -6,6 +6,8 @@ from hypothesis import settings
 
 import gmiou_mmrotate  # noqa: F401  (before any test imports mmdet, for the mmcv stand-in)
 
+# Tests compare with float32 results, so by default no processor may choose bf16.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -50,3 +52,11 @@ def exact_cuda(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    """The warnings that a run logs."""
+    messages = []
+    monkeypatch.setattr("gmiou_mmrotate.log.warn", messages.append)
+    return messages

@@ -41,27 +41,22 @@ def save_tiny(folder, **described):
     return folder / "model.pth"
 
 
-def find_white_rectangles(images, scale_factors):
-    """Answers as `Inference` does. Small pieces score highest, which is the hard case to merge."""
-    results = []
-    for image, (scale, _) in zip(images, scale_factors, strict=True):
+def find_white_rectangles(_, data):
+    """Stands for `test_step`. Small pieces score highest, which is the hard case to merge."""
+    for image, sample in zip(data["inputs"], data["data_samples"], strict=True):
         white = (image.min(0).values > 190).numpy().astype(np.uint8)
         x, y, w, h, area = cv2.connectedComponentsWithStats(white)[2][1:].T.astype(np.float32)
-        boxes = np.stack([x + w / 2, y + h / 2, w, h, 0 * x], axis=1) / scale
-        results.append(
-            InstanceData(
-                bboxes=torch.from_numpy(boxes),
-                scores=torch.from_numpy(0.9 - area / 1e5),
-                labels=torch.ones(len(boxes), dtype=torch.long),
-            )
+        boxes = np.stack([x + w / 2, y + h / 2, w, h, 0 * x], axis=1) / sample.scale_factor[0]
+        sample.pred_instances = InstanceData(
+            bboxes=torch.from_numpy(boxes),
+            scores=torch.from_numpy(0.9 - area / 1e5),
+            labels=torch.ones(len(boxes), dtype=torch.long),
         )
-    return results
+    return data["data_samples"]
 
 
 def use_white_rectangle_finder(monkeypatch):
-    monkeypatch.setattr(
-        "gmiou_mmrotate.inference.detector.Inference", lambda _: find_white_rectangles
-    )
+    monkeypatch.setattr("gmiou_mmrotate.fast.model.FastModel.test_step", find_white_rectangles)
 
 
 def with_rectangles(width, height, rectangles):

@@ -50,10 +50,10 @@ model = dict(
         )
     ),
     test_cfg=dict(
-        nms_pre=2000,
+        nms_pre=200_000,
         min_bbox_size=0,
         score_thr=0.05,
         nms=dict(type="nms_rotated", iou_threshold=0.1),
-        max_per_img=2000,
+        max_per_img=20_000,
     ),
 )

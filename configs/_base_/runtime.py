@@ -2,7 +2,7 @@ custom_imports = dict(imports=["gmiou_mmrotate"])
 default_scope = "mmrotate"
 runner_type = "GMIoURunner"
 
-# On CUDA: mixed precision, channels-last and CUDA graphs. fast = False is MMEngine's own step.
+# The best that the tuned path may try (docs/fast.md). fast = False is MMEngine's own step.
 fast = dict(precision="auto", graph=True, compile=False)
 
 default_hooks = dict(

@@ -19,7 +19,7 @@ from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import atomic_path
 from gmiou_mmrotate.registry import registered_as, tables
 
-FORMAT = 1
+FORMAT = 2
 MODEL_REGISTRIES = ("MODELS", "TASK_UTILS")
 # Settings that say where a model's first weights come from.
 WEIGHT_SETTINGS = re.compile(r"init_cfg|pretrained|.*checkpoint.*")
@@ -49,7 +49,16 @@ class Description:
         if "gmiou" not in checkpoint:
             return None
         entry = {key: value for key, value in checkpoint["gmiou"].items() if key != "format"}
-        return cls(entry.pop("classes"), entry.pop("model"), Framing.from_dict(entry))
+        model = entry.pop("model")
+        if checkpoint["gmiou"]["format"] == 1:
+            model = {**model, "test_cfg": without_old_caps(model.get("test_cfg") or {})}
+        return cls(entry.pop("classes"), model, Framing.from_dict(entry))
+
+
+def without_old_caps(test_cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """The configs of format 1 came with caps that lose objects on crowded tiles."""
+    shipped = [("nms_pre", 2000), ("nms_pre", 300), ("max_per_img", 2000)]
+    return {name: value for name, value in test_cfg.items() if (name, value) not in shipped}
 
 
 def portable_model(setting: Any, key: str = "model") -> Any:
@@ -146,7 +155,7 @@ def read_checkpoint(path: str | Path, device: str = "cpu") -> dict[str, Any]:
                 + advice
             ) from error
     if isinstance(checkpoint, dict) and isinstance(checkpoint.get("gmiou"), dict):
-        if (version := checkpoint["gmiou"].get("format")) != FORMAT:
+        if (version := checkpoint["gmiou"].get("format")) not in (1, FORMAT):
             raise GmiouError(f"{path} has checkpoint format {version}: upgrade gmiou_mmrotate")
         return checkpoint
     weights = checkpoint.get("state_dict", checkpoint) if isinstance(checkpoint, dict) else None

@@ -41,7 +41,7 @@ _PARTS = re.compile(
 # The settings that the stack looks up in a registry. mmcv leaves two paddings to torch.
 _TYPE_KEYS = ("type", "conv_type", "padding_mode")
 _TORCH_PADDINGS = ("zeros", "circular")
-# Settings that fetch weights or serve training, and `test_cfg`, whose numbers are read apart.
+# Settings that fetch weights or serve training, and `test_cfg`, which no registry sees.
 _UNUSED = re.compile(rf"(train|test)_cfg|batch_augments|{WEIGHT_SETTINGS.pattern}")
 
 
@@ -84,7 +84,7 @@ def _checked(description: Any) -> Description:
 
 def _build(description: Description) -> Any:
     cfg = ConfigDict(_vetted(description.model))
-    cfg.test_cfg = _thresholds(description.model["test_cfg"])
+    cfg.test_cfg = description.model.get("test_cfg") or {}
     # The layers' random start is overwritten at once, so it should not move the caller's seed.
     with DefaultScope.overwrite_default_scope("mmrotate"), torch.random.fork_rng(devices=[]):
         model = MODELS.build(cfg)
@@ -93,19 +93,6 @@ def _build(description: Description) -> Any:
     if model.bbox_head.num_classes != len(description.classes):
         raise ValueError("num_classes differs from the number of classes")
     return model
-
-
-def _thresholds(test_cfg: dict) -> ConfigDict:
-    iou_threshold = float(test_cfg["nms"]["iou_threshold"])
-    if not 0 <= iou_threshold <= 1:
-        raise ValueError("test_cfg.nms.iou_threshold is not from 0 to 1")
-    return ConfigDict(
-        nms_pre=int(test_cfg["nms_pre"]),
-        min_bbox_size=float(test_cfg.get("min_bbox_size", 0)),
-        score_thr=float(test_cfg["score_thr"]),
-        nms=dict(iou_threshold=iou_threshold),
-        max_per_img=int(test_cfg["max_per_img"]),
-    )
 
 
 def _vetted(value: Any, key: str = "model") -> Any:

@@ -3,7 +3,12 @@
 import argparse
 from pathlib import Path
 
-from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
+from gmiou_mmrotate.checkpoints.format import (
+    Description,
+    local_copy,
+    read_checkpoint,
+    without_old_caps,
+)
 from gmiou_mmrotate.cli._faults import config_faults
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
 from gmiou_mmrotate.engine import config
@@ -29,8 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @config_faults()
 def run(args: argparse.Namespace) -> int:
     cfg = config.load_config(args.config)
-    description = Description.of(read_checkpoint(local_copy(args.checkpoint), "meta"))
-    if description:
+    checkpoint = read_checkpoint(local_copy(args.checkpoint), "meta")
+    if description := Description.of(checkpoint):
+        # Such a run's saved config has the old caps too.
+        if checkpoint["gmiou"]["format"] == 1 and config.has_our_head(cfg):
+            cfg.model.test_cfg = without_old_caps(cfg.model.get("test_cfg") or {})
         config.follow_training(cfg, description.framing)
     config.drop_stages(cfg, "train", "val")
     if description and (args.data or not config.states_classes(cfg)):

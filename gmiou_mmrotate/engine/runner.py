@@ -1,22 +1,35 @@
 """MMEngine's Runner, with the fast path and CPU ranks."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.dist import all_gather_object
+from mmengine.optim import OptimWrapper
 
+from gmiou_mmrotate import log
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.engine.hooks.loss_watch import LossWatchHook
+from gmiou_mmrotate.engine.hooks.self_check import SelfCheckHook
 from gmiou_mmrotate.engine.launch import cores_per_rank, join_ranks
 from gmiou_mmrotate.engine.resumable import ResumableRunner
-from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.batches import collate
+from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
 from gmiou_mmrotate.fast.settings import FastSettings
-from gmiou_mmrotate.fast.step import FastModel
+from gmiou_mmrotate.fast.support import inference_obstacle, training_obstacle
+
+_PLAIN_SETTINGS = (
+    "model_wrapper_cfg",
+    "compile",
+    "sync_bn",
+    "activation_checkpointing",
+    "efficient_conv_bn_eval",
+)
 
 
 class GMIoURunner(ResumableRunner):
@@ -35,15 +48,36 @@ class GMIoURunner(ResumableRunner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: torch.nn.Module) -> torch.nn.Module:
-        if self.cfg.get("fast", False) in (False, None):
-            if self.distributed and model_wrapper_cfg is None:
-                unused = self.cfg.get("find_unused_parameters", False)
-                return self._replicate(model, unused)
-            return super().wrap_model(model_wrapper_cfg, model)
-        for setting in ("model_wrapper_cfg", "compile", "sync_bn", "activation_checkpointing"):
-            if self.cfg.get(setting):
-                raise GmiouError(f"the fast path cannot run with {setting}: set fast=False")
-        return FastModel(model.to(get_device()), FastSettings.parse(self.cfg.fast))
+        if self.cfg.get("fast", False) not in (False, None):
+            settings = FastSettings.parse(self.cfg.fast)
+            trains = self._train_dataloader is not None
+            obstacle = self._training_obstacle(model) if trains else inference_obstacle(model)
+            if not obstacle:
+                model = model.to(get_device())
+                return FastModel(model, self._shared_by_ranks(settings, model))
+            job = "Training step" if trains else "Inference"
+            log.warn(f"{job}: plain tier, which is slower, since the others cannot run {obstacle}")
+        if self.distributed and model_wrapper_cfg is None:
+            return self._replicate(model, self.cfg.get("find_unused_parameters", False))
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    def _training_obstacle(self, model: torch.nn.Module) -> str | None:
+        wrapper = self.optim_wrapper if isinstance(self.optim_wrapper, dict) else {}
+        special = config.is_type(wrapper, tuple(OptimWrapper.__subclasses__()))
+        unusual = special or ("type" in wrapper and not config.is_type(wrapper, OptimWrapper))
+        used = {
+            **{setting: self.cfg.get(setting) for setting in _PLAIN_SETTINGS},
+            "an optim_wrapper that is already built": "optimizer" not in wrapper,
+            f"the optim_wrapper {wrapper.get('type')}": unusual,
+            "clipping by value": (wrapper.get("clip_grad") or {}).get("type", "norm") != "norm",
+        }
+        return training_obstacle(model) or next((name for name in used if used[name]), None)
+
+    def _shared_by_ranks(self, settings: FastSettings, model: torch.nn.Module) -> FastSettings:
+        """The ranks may be on different tiers, but they exchange gradients in one precision."""
+        device = next(model.parameters()).device
+        chosen = set(all_gather_object(settings.on(device).precision))
+        return replace(settings, precision=max(chosen, key=["bf16", "fp16", "fp32"].index))
 
     def _replicate(self, model: torch.nn.Module, find_unused: bool) -> torch.nn.Module:
         # MMEngine would name LOCAL_RANK as the device, even with no GPU.
@@ -53,13 +87,8 @@ class GMIoURunner(ResumableRunner):
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(self.model, FastModel) and isinstance(optim_wrapper, dict):
-            if optim_wrapper.get("type", "OptimWrapper") != "OptimWrapper":
-                raise GmiouError(
-                    f"the fast path cannot use {optim_wrapper['type']}: choose the precision with "
-                    "fast.precision, or set fast=False"
-                )
-            scale_loss = self.model.network.settings.precision == "fp16"
-            optim_wrapper = {**optim_wrapper, "type": FusedOptimWrapper, "scale_loss": scale_loss}
+            precision = self.model.network.settings.precision
+            optim_wrapper = {**optim_wrapper, "type": FusedOptimWrapper, "precision": precision}
         return super().build_optim_wrapper(optim_wrapper)
 
     def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +97,8 @@ class GMIoURunner(ResumableRunner):
             if isinstance(self.model, FastModel):
                 options.setdefault("pin_memory", torch.cuda.is_available())
                 if dataloader is self._train_dataloader:
-                    options["collate_fn"] = partial(collate, padding=self.model.network.padding)
+                    padding = self.model.network.padding
+                    options.setdefault("collate_fn", partial(collate, padding=padding))
             options["num_workers"] = min(options.get("num_workers", 0), cores_per_rank())
             if not options["num_workers"]:
                 options.update(persistent_workers=False, prefetch_factor=None)
@@ -76,4 +106,5 @@ class GMIoURunner(ResumableRunner):
         return super().build_dataloader(dataloader, *args, **kwargs)
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
-        super().register_hooks(default_hooks, [*(custom_hooks or []), LossWatchHook()])
+        ours = [LossWatchHook(), *([SelfCheckHook()] if isinstance(self.model, FastModel) else [])]
+        super().register_hooks(default_hooks, [*(custom_hooks or []), *ours])

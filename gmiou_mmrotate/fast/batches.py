@@ -1,44 +1,80 @@
 """Training batches, packed in the loader's workers so that the main process only copies them."""
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from mmengine.dataset import pseudo_collate
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
-from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.targets import Objects
 
 
 @dataclass(frozen=True)
 class Padding:
-    """Brings uint8 images to one size, a multiple of `divisor`, with `colour` below and right."""
+    """Brings images to one size, a multiple of `divisor`, with `colour` below and right."""
 
     divisor: int
     colour: tuple[int, ...]
 
     def __call__(self, images: Sequence[Tensor]) -> list[Tensor]:
-        if images[0].dtype != torch.uint8:
-            raise GmiouError("the fast path takes uint8 images: drop to_float32, or set fast=False")
         sides = (max(image.shape[axis] for image in images) for axis in (1, 2))
         size = tuple(side + -side % self.divisor for side in sides)
         return [image if image.shape[1:] == size else self._pad(image, size) for image in images]
 
     def _pad(self, image: Tensor, size: tuple[int, ...]) -> Tensor:
-        canvas = image.new_tensor(self.colour)[:, None, None].repeat(1, *size)
+        canvas = image.new_empty(len(image), *size)
+        canvas[:] = image.new_tensor(self.colour)[:, None, None]
         canvas[:, : image.shape[1], : image.shape[2]] = image
         return canvas
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
-    """`(B, 3, H, W)` uint8 images, the fields of their `Objects`, and their files."""
+    """`(B, 3, H, W)` padded images, the fields of their `Objects`, and their files.
+
+    A hook can also read and change it as mmdet's dict of `inputs` and `data_samples`.
+    """
 
     images: Tensor
     objects: Sequence[Any]
     paths: list[str]
+    sizes: list[tuple[int, ...]]
+    samples: list | bytes
+    opened: dict | None = None
+
+    @classmethod
+    def pack(cls, data: dict, padding: Padding) -> "Batch":
+        samples = list(data["data_samples"])
+        objects = Objects.pack(
+            [sample.gt_instances for sample in samples],
+            [sample.get("ignored_instances") for sample in samples],
+        )
+        # Arrays and bytes travel in a worker's pipe; each tensor would cost a handshake.
+        return cls(
+            images=default_collate(padding(list(data["inputs"]))),
+            objects=[field.cpu().numpy() for field in objects],
+            paths=[str(sample.get("img_path")) for sample in samples],
+            sizes=[tuple(image.shape[1:]) for image in data["inputs"]],
+            samples=pickle.dumps(samples) if get_worker_info() else samples,
+        )
+
+    def unpack(self) -> dict:
+        """The batch as the plain step takes it."""
+        pairs = zip(self.images, self.sizes, strict=True)
+        samples = pickle.loads(self.samples) if isinstance(self.samples, bytes) else self.samples
+        inputs = [image[:, :height, :width] for image, (height, width) in pairs]
+        return self.opened or dict(inputs=inputs, data_samples=samples)
+
+    def __getitem__(self, key: str) -> Any:
+        self.opened = self.unpack()
+        return self.opened[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.opened = {**self.unpack(), key: value}
 
     def pin_memory(self) -> "Batch":
         objects = [torch.as_tensor(field).pin_memory() for field in self.objects]
@@ -50,14 +86,4 @@ class Batch:
 
 
 def collate(items: Sequence[dict], padding: Padding) -> Batch:
-    samples = [item["data_samples"] for item in items]
-    objects = Objects.pack(
-        [sample.gt_instances for sample in samples],
-        [sample.get("ignored_instances") for sample in samples],
-    )
-    return Batch(
-        images=default_collate(padding([item["inputs"] for item in items])),
-        # Arrays travel in the worker's pipe; each tensor would cost a shared-memory handshake.
-        objects=[field.numpy() for field in objects],
-        paths=[str(sample.get("img_path")) for sample in samples],
-    )
+    return Batch.pack(pseudo_collate(items), padding)

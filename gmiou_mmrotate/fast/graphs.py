@@ -1,67 +1,58 @@
-"""Replaying a function of tensors as CUDA graphs, one for each shape of input."""
+"""Capturing a function of tensors as a CUDA graph."""
 
 import gc
-from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
+import torch
 from torch import Tensor, cuda
 
 Function = Callable[..., Any]
 
-MAX_GRAPHS = 16
-EAGER_CALLS = 2
+
+@contextmanager
+def _strictly() -> Iterator[None]:
+    """Make an ordinary error of what would spoil a capture, and with it the whole CUDA context."""
+    set_stance = getattr(getattr(torch, "compiler", None), "set_stance", nullcontext)  # torch 2.6
+    before = cuda.get_sync_debug_mode()
+    cuda.set_sync_debug_mode("error")
+    try:
+        with set_stance("fail_on_recompile"):
+            yield
+    finally:
+        cuda.set_sync_debug_mode(before)
 
 
-class _Graph(NamedTuple):
-    graph: cuda.CUDAGraph
-    inputs: list[Tensor]
-    outputs: Any
+class Recorder:
+    """Makes graphs that share their memory: use one's results before replaying another."""
 
-
-class Graphed:
-    """Calls `function` eagerly until a shape recurs, and from then on replays it.
-
-    The eager calls are the warm-up that a capture needs. They are real calls, so nothing that
-    `function` changes is changed twice. Shapes beyond the first `MAX_GRAPHS` stay eager.
-    The graphs share their memory: use a result before the next call.
-    """
-
-    def __init__(self, function: Function) -> None:
-        self._function = function
-        self._calls: Counter[tuple] = Counter()
-        self._graphs: dict[tuple, _Graph] = {}
+    def __init__(self) -> None:
         self._stream = cuda.Stream()
         self._pool = cuda.graph_pool_handle()
 
-    def __len__(self) -> int:
-        return len(self._graphs)
-
-    def __call__(self, *inputs: Tensor) -> Any:
-        shapes = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
-        if shapes not in self._graphs:
-            self._calls[shapes] += 1
-            if self._calls[shapes] <= EAGER_CALLS or len(self) == MAX_GRAPHS:
-                return self._warm_up(inputs)
-            self._graphs[shapes] = self._capture(inputs)
-        graph, static_inputs, outputs = self._graphs[shapes]
-        for static, tensor in zip(static_inputs, inputs, strict=True):
-            static.copy_(tensor)
-        graph.replay()
-        return outputs
-
-    def _warm_up(self, inputs: tuple[Tensor, ...]) -> Any:
+    def warm_up(self, function: Function, inputs: Sequence[Tensor], strict: bool) -> Any:
+        """An ordinary call, on the capture's stream. The first may still wait and compile."""
         self._stream.wait_stream(cuda.current_stream())
-        with cuda.stream(self._stream):
-            outputs = self._function(*inputs)
-        cuda.current_stream().wait_stream(self._stream)
-        return outputs
+        try:
+            with cuda.stream(self._stream), _strictly() if strict else nullcontext():
+                return function(*inputs)
+        finally:
+            cuda.current_stream().wait_stream(self._stream)
 
-    def _capture(self, inputs: tuple[Tensor, ...]) -> _Graph:
+    def capture(self, function: Function, inputs: Sequence[Tensor]) -> Function:
         graph, static_inputs = cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
         # An abandoned graph that was collected in mid-capture would spoil this one.
         gc.collect()
         # "thread_local" lets the loader's thread go on pinning memory meanwhile.
-        with cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            outputs = self._function(*static_inputs)
-        return _Graph(graph, static_inputs, outputs)
+        recording = cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
+        with recording, _strictly():
+            results = function(*static_inputs)
+
+        def replay(*inputs: Tensor) -> Any:
+            for static, tensor in zip(static_inputs, inputs, strict=True):
+                static.copy_(tensor)
+            graph.replay()
+            return results
+
+        return replay

@@ -1,78 +1,73 @@
 """A detector's network as the fast path runs it, in training and in inference alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
-from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.batches import Padding
-from gmiou_mmrotate.fast.graphs import Graphed
+from gmiou_mmrotate.fast.cpu.convolutions import find_pairs, quicker_forwards
+from gmiou_mmrotate.fast.patching import patched
 from gmiou_mmrotate.fast.settings import FastSettings
-from gmiou_mmrotate.models.head import GMIoURetinaHead, Outputs, sizes_of
-from gmiou_mmrotate.models.postprocess import Candidates, suppress
 
 
 class Network:
-    """From uint8 BGR images to the head's rows, channels-last and in mixed precision.
+    """From BGR images, as they were loaded, to the head's maps: channels-last, in mixed precision.
 
-    `model` is a single-stage detector with our head, already on its device.
+    `model` is a single-stage detector with mmdet's preprocessor, already on its device.
     """
 
     def __init__(self, model: Any, settings: FastSettings) -> None:
-        if not isinstance(getattr(model, "bbox_head", None), GMIoURetinaHead):
-            raise GmiouError("the fast path needs GMIoURetinaHead: set fast=False for other heads")
         self.model = model.to(memory_format=torch.channels_last)
-        self.head = model.bbox_head
         self.device = next(model.parameters()).device
         self.settings = settings.on(self.device)
+        self._pairs: tuple[list[nn.Module], dict] = [], {}
         preprocessor = model.data_preprocessor
-        self._reverses_channels = preprocessor._channel_conversion
-        zeros = torch.zeros(3, 1, 1, device=self.device)
-        self._mean = zeros + getattr(preprocessor, "mean", 0)
-        self._std = zeros + getattr(preprocessor, "std", 1)
         # The colour that normalises to the preprocessor's own padding.
-        colour = (self._mean + preprocessor.pad_value * self._std).round().clamp(0, 255).flatten()
-        colour = colour.flip(0) if self._reverses_channels else colour
+        mean, std = (torch.as_tensor(each) for each in self._normalisation())
+        colour = (mean + preprocessor.pad_value * std).round().clamp(0, 255).flatten()
+        colour = colour.flip(0) if preprocessor._channel_conversion else colour
         self.padding = Padding(preprocessor.pad_size_divisor, tuple(colour.int().tolist()))
 
-    def __call__(self, images: Tensor) -> Outputs:
-        pixels = images.flip(1) if self._reverses_channels else images
-        pixels = ((pixels - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
+    def _normalisation(self) -> tuple[Any, Any]:
+        preprocessor = self.model.data_preprocessor
+        return getattr(preprocessor, "mean", 0.0), getattr(preprocessor, "std", 1.0)
+
+    def __call__(self, images: Tensor) -> tuple:
+        mean, std = self._normalisation()
+        pixels = images.flip(1) if self.model.data_preprocessor._channel_conversion else images
+        pixels = pixels.contiguous(memory_format=torch.channels_last).float()
         with self.settings.autocast(self.device):
-            maps = self.head(self.model.extract_feat(pixels))
-        if sizes_of(maps[0]) != self.head.map_sizes(*images.shape[2:]):
-            raise GmiouError(
-                "the feature maps do not follow anchor_generator.strides: correct the strides, "
-                "raise pad_size_divisor or set fast=False"
-            )
-        return self.head.flatten(*maps)
+            return self.model.bbox_head(self.model.extract_feat((pixels - mean) / std))
 
-    def anchors(self, images: Tensor) -> Tensor:
-        return self.head.anchors(self.head.map_sizes(*images.shape[2:]), self.device)
+    def tuned(self, images: Tensor) -> AbstractContextManager:
+        """On the CPU, the model's convolutions are quicker within this block."""
+        if self.device.type != "cpu":
+            return nullcontext()
+        if (modules := list(self.model.modules())) != self._pairs[0]:
+            with in_eval_mode(self.model), torch.random.fork_rng(devices=[]):
+                self._pairs = modules, self._find_pairs(images[:1])
+        in_float32 = self.settings.precision == "fp32"
+        return patched(quicker_forwards(self.model, self._pairs[1], in_float32))
+
+    def _find_pairs(self, image: Tensor) -> dict:
+        side = max(self.padding.divisor, 64)
+        try:
+            return find_pairs(self.model, lambda: self(image[..., :side, :side]))
+        except Exception:  # some backbones take one size only
+            return find_pairs(self.model, lambda: self(image))
 
 
-class Inference:
-    """Detections for a batch, with every step on the device. The model must be in eval mode."""
-
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._candidates = Graphed(self._propose) if network.settings.graph else self._propose
-
-    @torch.no_grad()
-    def __call__(
-        self, images: Sequence[Tensor], scale_factors: list[tuple[float, float]] | None = None
-    ) -> list[InstanceData]:
-        """`images` are `(3, H, W)` uint8 BGR; `scale_factors` undo their resizing."""
-        network = self._network
-        on_device = [image.to(network.device, non_blocking=True) for image in images]
-        batch = torch.stack(network.padding(on_device))
-        candidates = self._candidates(batch, network.anchors(batch))
-        return suppress(candidates, network.head.num_classes, network.head.test_cfg, scale_factors)
-
-    def _propose(self, images: Tensor, anchors: Tensor) -> Candidates:
-        head = self._network.head
-        sizes = head.map_sizes(*images.shape[2:])
-        return head.candidates(self._network(images), anchors, sizes, head.test_cfg["nms_pre"])
+@contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Afterwards each module is back in its own mode, whoever had set that."""
+    modes = [(module, module.training) for module in model.modules()]
+    for module, _ in modes:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode

@@ -1,6 +1,6 @@
 """The optimiser's half of the fast step: average, unscale, clip and update, with no host wait."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -10,10 +10,11 @@ from mmengine.optim import OptimWrapper
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.fast.settings import DTYPES
 
 _ALIGNMENT = 64
 _INITIAL_SCALE = 2.0**12
+_LEAST_SCALE = 1.0
 _GROWTH_INTERVAL = 2000
 
 
@@ -30,46 +31,73 @@ class FusedOptimWrapper(OptimWrapper):
         optimizer: Optimizer,
         accumulative_counts: int = 1,
         clip_grad: dict | None = None,
-        scale_loss: bool = False,
+        precision: str = "fp32",
     ) -> None:
-        if clip_grad and clip_grad.get("type", "norm") != "norm":
-            raise GmiouError("the fast path clips by norm only: change clip_grad or set fast=False")
         super().__init__(optimizer, accumulative_counts, clip_grad)
-        groups = optimizer.param_groups
-        self.parameters = [p for group in groups for p in group["params"] if p.requires_grad]
-        lengths = (p.numel() + -p.numel() % _ALIGNMENT for p in self.parameters)
-        starts = [0, *accumulate(lengths)]
-        self._flat = self.parameters[0].new_zeros(starts.pop())
-        self._gradients = [
-            self._flat.as_strided(p.shape, p.stride(), start)
-            for p, start in zip(self.parameters, starts, strict=True)
-        ]
-        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
-            parameter.grad = gradient
-        self._scales_loss = scale_loss
-        self.loss_scale = self._flat.new_full((), _INITIAL_SCALE if scale_loss else 1.0)
-        self._good_steps = self._flat.new_zeros((), dtype=torch.int32)
-        self._accumulated = 0
+        self._sent_as = DTYPES[precision]
+        self.scales_loss = precision == "fp16"
         self._fused = type(optimizer) in (SGD, Adam, AdamW) and torch.__version__ >= "2.4"
+        self._views: dict[Tensor, Tensor] = {}
+        self._earlier: Tensor | None = None
+        self._accumulated = 0
+        self._stored: list[Tensor] = []
+        self._reached: set[Tensor] = set()
+        self.trainable()
+        self.loss_scale = self._flat.new_full((), _INITIAL_SCALE if self.scales_loss else 1.0)
+        self._good_steps = self._flat.new_zeros((), dtype=torch.int32)
+
+    def trainable(self) -> list[Tensor]:
+        """The weights that train now. Hooks may freeze, thaw or add some."""
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        trainable = [p for p in parameters if p.requires_grad]
+        if new := [p for p in trainable if p not in self._views]:
+            self._lay_out([*self._views, *new])
+        return trainable
+
+    def _lay_out(self, parameters: list[Tensor]) -> None:
+        # The first place says whether the loss was finite, so that the ranks learn it in one call.
+        lengths = (p.numel() + -p.numel() % _ALIGNMENT for p in parameters)
+        *starts, length = accumulate(lengths, initial=_ALIGNMENT)
+        self._flat = parameters[0].new_zeros(length)
+        self.gradient = self._flat[_ALIGNMENT:]
+        self._views = {
+            p: self._flat.as_strided(p.shape, p.stride(), start)
+            for p, start in zip(parameters, starts, strict=True)
+        }
         self._prepare_fused_state()
 
-    def add_gradients(self, gradients: Sequence[Tensor]) -> None:
-        """Add those of `loss_scale` times the loss, in the order of `parameters`. Capturable."""
-        torch._foreach_add_(self._gradients, list(gradients))
+    def store(self, loss: Tensor, gradients: Mapping[Tensor, Tensor | None]) -> None:
+        """Replace this iteration's gradient, which is of `loss_scale` times `loss`. Capturable."""
+        found = {p: gradient for p, gradient in gradients.items() if gradient is not None}
+        self._stored = list(found)
+        self._flat.zero_()
+        self._flat[0] = loss.detach() * 0
+        torch._foreach_add_([self._views[p] for p in found], list(found.values()))
 
-    def finish_iteration(self) -> Tensor | None:
-        """Update if the accumulation is complete, and then return the gradient's norm."""
+    def finish_iteration(self) -> dict[str, Tensor]:
+        """Update if the accumulation is complete. Returns what there then is to log."""
         self._inner_count += 1
         self._accumulated += 1
-        return self.step() if self.should_update() else None
+        self._reached.update(self._stored)
+        if self._earlier is not None:
+            self._flat[: len(self._earlier)] += self._earlier
+        self._earlier = None if self.should_update() else self._flat.clone()
+        return self._update() if self.should_update() else {}
 
     @torch.no_grad()
-    def step(self) -> Tensor:
-        if (ranks := get_world_size()) > 1:
-            torch.distributed.all_reduce(self._flat)
-        divisor = self.loss_scale * (self._accumulated * ranks)
+    def _update(self) -> dict[str, Tensor]:
+        distributed = get_world_size() > 1
+        if distributed:
+            self._average_over_ranks()
+        # As in torch, a weight with no gradient is left alone. Another rank may have had one.
+        for parameter, view in self._views.items():
+            reached = distributed or parameter in self._reached
+            parameter.grad = view if reached and parameter.requires_grad else None
+        divisor = self.loss_scale * self._accumulated
+        self._accumulated, self._reached = 0, set()
         clipping = self.clip_grad_kwargs or {}
-        norm = torch.linalg.vector_norm(self._flat, float(clipping.get("norm_type", 2))) / divisor
+        order = float(clipping.get("norm_type", 2))
+        norm = torch.linalg.vector_norm(self.gradient, order) / divisor
         overflow = (~norm.isfinite()).float()
         if clipping:
             divisor = divisor * (norm / clipping["max_norm"]).clamp(min=1)
@@ -79,29 +107,33 @@ class FusedOptimWrapper(OptimWrapper):
         elif not overflow:
             self._flat /= divisor
             self.optimizer.step()
-        if self._scales_loss:
-            torch._amp_update_scale_(
-                self.loss_scale, self._good_steps, overflow, 2.0, 0.5, _GROWTH_INTERVAL
-            )
-        self.zero_grad()
-        return norm
+        if not self.scales_loss:
+            return {"grad_norm": norm}
+        # A loss that is not finite comes from a bad batch, which no lower scale would mend.
+        too_high = overflow * self._flat[0].isfinite()
+        torch._amp_update_scale_(
+            self.loss_scale, self._good_steps, too_high, 2.0, 0.5, _GROWTH_INTERVAL
+        )
+        return {"grad_norm": norm, "loss_scale": self.loss_scale.clamp_(min=_LEAST_SCALE).clone()}
 
-    def zero_grad(self) -> None:
-        self._flat.zero_()
-        self._accumulated = 0
+    def _average_over_ranks(self) -> None:
+        """In the step's own precision, which halves the bytes that cross PCIe."""
+        sent = self._flat.div_(get_world_size()).to(self._sent_as)
+        torch.distributed.all_reduce(sent)
+        self._flat.copy_(sent)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         # Saved unfused, so that the plain path can resume from it too.
         state["param_groups"] = [{**group, "fused": None} for group in state["param_groups"]]
-        if self._scales_loss:
+        if self.scales_loss:
             state["loss_scale"] = self.loss_scale.item(), self._good_steps.item()
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self._scales_loss and "loss_scale" in state_dict:
+        if self.scales_loss and "loss_scale" in state_dict:
             # Filled in place: a captured graph reads this very tensor.
-            self.loss_scale.fill_(state_dict["loss_scale"][0])
+            self.loss_scale.fill_(max(state_dict["loss_scale"][0], _LEAST_SCALE))
             self._good_steps.fill_(state_dict["loss_scale"][1])
         super().load_state_dict(state_dict)
         self._prepare_fused_state()
@@ -111,7 +143,7 @@ class FusedOptimWrapper(OptimWrapper):
             return
         for group in self.optimizer.param_groups:
             group.update(fused=True, foreach=None)
-            for parameter in (p for p in group["params"] if p.requires_grad):
+            for parameter in (p for p in group["params"] if p in self._views):
                 state = self.optimizer.state[parameter]
                 # Fused SGD would leave the buffer uninitialised if the first update were skipped.
                 if group.get("momentum") and state.get("momentum_buffer") is None:

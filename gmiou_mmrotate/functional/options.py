@@ -1,11 +1,17 @@
 """The options that functions and registered losses share, and their checks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def check_known(name: str, options: Iterable[str], known: Sequence[str]) -> None:
+    for option in options:
+        if option not in known:
+            raise ValueError(f"{name} has no option {option}; it has {', '.join(known)}")
 
 
 def check_positive(name: str, value: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from mmdet.structures import DetDataSample
 
 from gmiou_mmrotate.checkpoints.loading import load_model
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
@@ -11,7 +12,7 @@ from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.evaluation.metric import to_detections
-from gmiou_mmrotate.fast.network import Inference, Network
+from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.inference.slicer import Slicer
 from gmiou_mmrotate.inference.tiler import Tile, Tiler
@@ -35,7 +36,8 @@ class Detector(Slicer):
         merge_iou: The threshold of the NMS across tiles.
         bands: The bands and scaling for 16-bit and multi-band files. By default the training's.
         batch_size: Tiles a batch.
-        precision: `"bf16"`, `"fp16"`, `"fp32"`, or `"auto"`: half on a GPU, fp32 on the CPU.
+        precision: `"bf16"`, `"fp16"`, `"fp32"`, or `"auto"`: half on a GPU, and on a processor
+            that has bf16.
     """
 
     def __init__(
@@ -74,7 +76,12 @@ class Detector(Slicer):
         )
         self.model.to(self.device)
         with self._on_device():
-            self._inference = Inference(Network(self.model, settings))
+            self._fast = FastModel(self.model, settings, announce=False)
+
+    @property
+    def tier(self) -> str:
+        """How the network runs: "captured", "eager" or "plain". It is checked on the first tile."""
+        return self._fast.inference.tier.value
 
     def _on_device(self) -> torch.cuda.device_of:
         return torch.cuda.device_of(next(self.model.parameters()))
@@ -89,12 +96,18 @@ class Detector(Slicer):
         batch = [(tile, torch.from_numpy(tile.pixels).permute(2, 0, 1)) for tile in tiles]
         # A short batch is filled up on CUDA, so that one graph serves them all.
         filled = batch + batch[-1:] * (self.batch_size - len(batch)) * (self.device.type == "cuda")
+        samples = [DetDataSample(metainfo=_meta(tile)) for tile, _ in filled]
         with self._on_device():
-            results = self._inference(
-                [pixels for _, pixels in filled], [(t.scale, t.scale) for t, _ in filled]
-            )
-        pairs = zip(batch, results, strict=False)
-        return [to_detections(tile.name, self.classes, found) for (tile, _), found in pairs]
+            images = [image for _, image in filled]
+            samples = self._fast.test_step(dict(inputs=images, data_samples=samples))
+        pairs = zip(tiles, samples, strict=False)
+        return [to_detections(tile.name, self.classes, s.pred_instances) for tile, s in pairs]
+
+
+def _meta(tile: Tile) -> dict:
+    shape = tile.pixels.shape[:2]
+    original = tuple(round(side / tile.scale) for side in shape)
+    return dict(img_shape=shape, ori_shape=original, scale_factor=(tile.scale, tile.scale))
 
 
 def _usable(name: str | torch.device | None) -> torch.device:

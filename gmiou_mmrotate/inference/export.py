@@ -18,7 +18,11 @@ from gmiou_mmrotate.checkpoints.loading import load_model
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.settings import FastSettings
+from gmiou_mmrotate.fast.support import inference_obstacle
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.models.head import GMIoURetinaHead
+from gmiou_mmrotate.models.overrides import overridden
+from gmiou_mmrotate.models.postprocess import Thresholds
 
 FORMAT = 1
 OPSET = 18
@@ -33,16 +37,21 @@ class _EveryAnchor(nn.Module):
     def __init__(self, model: Any, size: int) -> None:
         super().__init__()
         self.model = model
-        self.network = Network(model, FastSettings())
+        self.network = Network(model, FastSettings("fp32"))
         self.size = size + -size % self.network.padding.divisor
         head = model.bbox_head
         sizes = head.map_sizes(self.size, self.size)
         self.register_buffer("anchors", head.anchors(sizes, torch.device("cpu")))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        rows = self.network(images.float().permute(0, 3, 1, 2))
-        boxes = self.model.bbox_head.decode(self.anchors, rows.offsets, rows.angle_logits)
-        return boxes, rows.class_logits.sigmoid()
+        head = self.model.bbox_head
+        logits, offsets, angles = head.flatten(*self.network(images.float().permute(0, 3, 1, 2)))
+        boxes = head.decode(
+            self.anchors.expand(offsets.shape[0], -1, -1).flatten(0, 1),
+            offsets.flatten(0, 1),
+            None if angles is None else angles.flatten(0, 1),
+        )
+        return boxes.reshape(-1, len(self.anchors), 5), logits.sigmoid()
 
 
 def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
@@ -54,6 +63,14 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
     if out.exists() and out.samefile(checkpoint):
         raise GmiouError(f"{out} is the checkpoint itself: give --out another name")
     model, description = load_model(checkpoint)
+    skipped = inference_obstacle(model) or overridden(
+        model.bbox_head, GMIoURetinaHead, ["predict_by_feat"]
+    )
+    if skipped:
+        raise GmiouError(
+            f"an ONNX file would leave out {skipped}: it holds the preprocessor's normalisation, "
+            "extract_feat, and the head's forward and decode"
+        )
     module = _EveryAnchor(model, description.framing.input_size).eval()
     shape = (2, module.size, module.size, 3)
     images = torch.randint(
@@ -97,7 +114,8 @@ def _trace(module: _EveryAnchor, images: Tensor) -> onnx.ModelProto:
 
 
 def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Description) -> dict:
-    size, count, test_cfg = module.size, len(module.anchors), module.model.bbox_head.test_cfg
+    size, count = module.size, len(module.anchors)
+    limits = Thresholds.parse(module.model.bbox_head.test_cfg)
     signature = {
         "images": f"uint8 (batch, {size}, {size}, 3), BGR, not normalised",
         "boxes": f"float32 (batch, {count}, 5): cx, cy, w, h in px, then radians clockwise",
@@ -109,8 +127,9 @@ def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Descript
         "format": FORMAT,
         "classes": trained.classes,
         **asdict(trained.framing),
-        "score_threshold": test_cfg["score_thr"],
-        "nms_iou": test_cfg["nms"]["iou_threshold"],
+        "score_threshold": limits.score_thr,
+        "nms_iou": limits.iou_threshold,
+        "class_agnostic": limits.class_agnostic,
     }
     onnx.helper.set_model_props(exported, {key: json.dumps(v) for key, v in properties.items()})
     return signature

@@ -1,28 +1,40 @@
 """RetinaNet's head for rotated boxes, with an optional branch that classifies the angle."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from mmdet.models.dense_heads import RetinaHead
-from mmdet.models.losses import FocalLoss
+from mmdet.models.losses import FocalLoss, L1Loss, SmoothL1Loss
+from mmdet.models.task_modules import PseudoSampler
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
-from mmrotate.models.task_modules import DeltaXYWHTRBBoxCoder
+from mmrotate.models.losses import KFLoss
 from mmrotate.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
 
 from gmiou_mmrotate.functional.boxes import long_edge
-from gmiou_mmrotate.functional.coders import OffsetCoder, quarter_turn_residue
-from gmiou_mmrotate.models.losses.boxes import RotatedBoxLoss
-from gmiou_mmrotate.models.postprocess import Candidates, suppress
-from gmiou_mmrotate.models.targets import Objects, Targets
+from gmiou_mmrotate.functional.coders import quarter_turn_residue
+from gmiou_mmrotate.functional.options import check_choice, check_known
+from gmiou_mmrotate.models.box_coding import on_tensors
+from gmiou_mmrotate.models.losses.angles import AngleCodeLoss
+from gmiou_mmrotate.models.losses.base import RotatedBoxLoss
+from gmiou_mmrotate.models.overrides import overridden
+from gmiou_mmrotate.models.postprocess import Candidates, Thresholds, select, suppress
+from gmiou_mmrotate.models.targets import Objects, Targets, match
 from gmiou_mmrotate.ops import NEITHER
 
-ANGLE_SOURCES = ("aspect", "regression", "code")
-_CACHED_SIZES = 32
+# mmdet's steps for one level or one image. This head takes them all at once, in steps of its own.
+_UNUSED_STEPS = (
+    "get_anchors",
+    "get_targets",
+    "_get_targets_single",
+    "loss_by_feat_single",
+    "_predict_by_feat_single",
+    "_bbox_post_process",
+)
 
 Maps = Sequence[Tensor]
 Sizes = tuple[tuple[int, int], ...]
@@ -45,7 +57,7 @@ class GMIoURetinaHead(RetinaHead):
         angle_source: Which angle a detection gets. `"aspect"` takes the regressed one where the
             aspect ratio exceeds `aspect_threshold` and the coded one, modulo 90 degrees,
             elsewhere; `"regression"` and `"code"` take one alone.
-        loss_iou: A second rotated-box loss, added to `loss_bbox`.
+        loss_iou: A second loss on the boxes, added to `loss_bbox`.
     """
 
     def __init__(
@@ -59,20 +71,13 @@ class GMIoURetinaHead(RetinaHead):
         loss_iou: dict | None = None,
         **retina_options: Any,
     ) -> None:
-        if angle_source not in ANGLE_SOURCES:
-            raise ValueError(f"angle_source must be one of {ANGLE_SOURCES}, not {angle_source!r}")
+        check_choice("angle_source", angle_source, ("aspect", "regression", "code"))
         if (angle_coder is None) != (loss_angle is None):
             raise ValueError("set both angle_coder and loss_angle, or neither")
         if angle_source == "code" and angle_coder is None:
             raise ValueError("angle_source='code' needs an angle_coder")
         super().__init__(num_classes, in_channels, **retina_options)
-        if not isinstance(self.loss_cls, FocalLoss):
-            raise ValueError("loss_cls must be mmdet.FocalLoss")
-        if self.train_cfg and not hasattr(self.assigner, "assign_batch"):
-            raise ValueError(
-                "train_cfg.assigner must be RotatedMaxIoUAssigner or RotatedAdaptiveAssigner"
-            )
-        self.offset_coder = _offset_coder(self.bbox_coder)
+        self._refuse_what_would_be_ignored()
         self.angle_source, self.aspect_threshold = angle_source, aspect_threshold
         self.angle_coder: Any = TASK_UTILS.build(angle_coder) if angle_coder else None
         self.loss_angle: Any = MODELS.build(loss_angle) if loss_angle else None
@@ -80,7 +85,23 @@ class GMIoURetinaHead(RetinaHead):
         if self.angle_coder is not None:
             channels = self.num_base_priors * self.angle_coder.encode_size
             self.retina_angle_cls = nn.Conv2d(self.feat_channels, channels, 3, padding=1)
-        self._anchors: dict[tuple[Sizes, torch.device], Tensor] = {}
+
+    def _refuse_what_would_be_ignored(self) -> None:
+        if step := overridden(self, RetinaHead, _UNUSED_STEPS):
+            raise ValueError(
+                f"{step} would never be called: override assign, class_loss, box_losses, "
+                "angle_loss, decode, loss_by_feat or predict_by_feat"
+            )
+        if not self.use_sigmoid_cls:
+            raise ValueError("loss_cls needs use_sigmoid=True")
+        Thresholds.parse(self.test_cfg)
+        if cfg := self.train_cfg:
+            known = ["assigner", "pos_weight", "sampler", "allowed_border", "debug"]
+            check_known("train_cfg", cfg, known)
+            check_choice("train_cfg.allowed_border", cfg.get("allowed_border", -1), [-1])
+            check_choice("train_cfg.debug", cfg.get("debug", False), [False])
+            if type(self.sampler) is not PseudoSampler:
+                raise ValueError("train_cfg.sampler must be PseudoSampler: every anchor is used")
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         class_features = box_features = x
@@ -111,19 +132,7 @@ class GMIoURetinaHead(RetinaHead):
 
     def anchors(self, sizes: Sizes, device: torch.device) -> Tensor:
         """`(A, 5)` anchors for maps of these sizes."""
-        if (sizes, device) not in self._anchors:
-            if len(self._anchors) == _CACHED_SIZES:
-                self._anchors.clear()
-            levels = self.prior_generator.grid_priors(sizes, device=device)
-            self._anchors[sizes, device] = torch.cat([get_box_tensor(a) for a in levels])
-        return self._anchors[sizes, device]
-
-    def assign(self, sizes: Sizes, objects: Objects) -> Targets:
-        anchors = self.anchors(sizes, objects.boxes.device)
-        matched = self.assigner.assign_batch(
-            anchors, self._level_sizes(sizes), objects.boxes, objects.offsets, objects.ignored
-        )
-        return Targets.gather(objects, matched)
+        return _anchors(self.prior_generator, sizes, device)
 
     def loss_by_feat(
         self,
@@ -138,63 +147,83 @@ class GMIoURetinaHead(RetinaHead):
         targets = self.assign(sizes, Objects.pack(batch_gt_instances, batch_gt_instances_ignore))
         outputs = self.flatten(cls_scores, bbox_preds, angle_preds)
         anchors = self.anchors(sizes, cls_scores[0].device)
-        return self.dense_loss(outputs, anchors, targets, fixed_shapes=anchors.is_cuda)
+        return self.dense_loss(outputs, anchors, targets, fixed_shapes=False)
+
+    def assign(self, sizes: Sizes, objects: Objects) -> Targets:
+        anchors = self.anchors(sizes, objects.boxes.device)
+        matched = match(self.assigner, anchors, self._level_sizes(sizes), objects)
+        return Targets.gather(objects, matched)
 
     def dense_loss(
         self, outputs: Outputs, anchors: Tensor, targets: Targets, fixed_shapes: bool = True
     ) -> dict[str, Tensor]:
-        """Every loss over every anchor, under masks, so that no shape depends on the data.
-
-        Without `fixed_shapes` the positives are picked out first, which a CPU does at no cost.
-        """
+        """All the losses. The box and angle losses get the positive anchors alone or, with
+        `fixed_shapes`, every anchor, with a weight of 0 for the others."""
         positive = targets.labels >= 0
+        # As in mmdet, an image with no positive counts as one.
+        count = positive.sum(1).clamp(min=1).sum().float()
+        logits, labels = outputs.class_logits.flatten(0, 1), targets.labels.flatten()
+        losses = {"loss_cls": self.class_loss(logits, labels, count)}
 
         def rows(values: Tensor) -> Tensor:
             return values.flatten(0, 1) if fixed_shapes else values[positive]
 
-        # As in mmdet, an image with no positive counts as one.
-        count = positive.sum(1).clamp(min=1).sum().float()
-        losses = {"loss_cls": self._class_loss(outputs.class_logits, targets.labels) / count}
+        def predicted(values: Tensor) -> Tensor:
+            # NaN times zero is NaN, so the other anchors' outputs are replaced, not only weighted.
+            return torch.where(weight[:, None] > 0, rows(values), 0)
+
         weight, boxes = rows(positive).float(), rows(targets.boxes)
-        # NaN times zero is NaN, so the other rows are replaced, not only weighted.
-        offsets = torch.where(weight[:, None] > 0, rows(outputs.offsets), 0)
         anchors = rows(anchors.expand_as(targets.boxes))
-        losses.update(self._box_losses(offsets, anchors, boxes, weight, count))
+        losses.update(self.box_losses(predicted(outputs.offsets), anchors, boxes, weight, count))
         if outputs.angle_logits is not None:
-            logits, boxes = rows(outputs.angle_logits), long_edge(boxes)
-            losses["loss_angle"] = self.loss_angle(
-                logits,
-                self.angle_coder.encode(boxes[:, 4]),
-                weight,
-                avg_factor=count,
-                pred_angles=self.angle_coder.decode(logits.detach()),
-                target_boxes=boxes,
-            )
+            logits = predicted(outputs.angle_logits)
+            losses["loss_angle"] = self.angle_loss(logits, long_edge(boxes), weight, count)
         return losses
 
-    def _class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        classes = torch.arange(self.num_classes, device=labels.device)
-        one_hot = (labels[..., None] == classes).float()
-        focal = self.loss_cls
-        each = sigmoid_focal_loss(logits, one_hot, focal.alpha, focal.gamma)
-        return focal.loss_weight * torch.where(labels != NEITHER, each.sum(-1), 0).sum()
+    def class_loss(self, logits: Tensor, labels: Tensor, count: Tensor) -> Tensor:
+        """Of `(N, C)` logits. A label is a class, `BACKGROUND` or `NEITHER`."""
+        weight = (labels != NEITHER).float()
+        if (pos_weight := self.train_cfg.get("pos_weight", -1)) > 0:
+            weight = torch.where(labels >= 0, pos_weight, weight)
+        if type(self.loss_cls) is FocalLoss:
+            # Given one-hot targets it stays in plain torch, which compiles in one piece.
+            target = labels[:, None] == torch.arange(self.num_classes, device=labels.device)
+        else:
+            target = torch.where(labels >= 0, labels, self.num_classes)
+        return self.loss_cls(logits, target, weight, avg_factor=count)
 
-    def _box_losses(
+    def box_losses(
         self, offsets: Tensor, anchors: Tensor, boxes: Tensor, weight: Tensor, count: Tensor
     ) -> dict[str, Tensor]:
-        encoded = offsets, self.offset_coder.encode(anchors, boxes)
-        decoded = self.offset_coder.decode(anchors, offsets), boxes
-        shared: dict = dict(avg_factor=count, pred_decode=decoded[0], targets_decode=decoded[1])
-        if isinstance(self.loss_bbox, RotatedBoxLoss):
-            losses = self.loss_bbox.terms(*encoded, weight, **shared)
-        else:
-            pair = decoded if self.reg_decoded_bbox else encoded
-            # Weighted here: given weights, mmdet's losses stop to ask whether any is positive.
-            each = self.loss_bbox(*pair, reduction_override="none")
-            losses = {"loss_bbox": (each.movedim(0, -1) * weight).sum() / count}
+        """Of `(N, 5)` offsets from `anchors`, against the ground-truth `boxes`."""
+        coder = on_tensors(self.bbox_coder)
+        encoded = offsets, coder.encode(anchors, boxes)
+        decoded = coder.decode(anchors, offsets), boxes
+        both = dict(avg_factor=count, pred_decode=decoded[0], targets_decode=decoded[1])
+
+        def apply(loss: Any, takes_boxes: bool) -> Tensor:
+            if isinstance(loss, RotatedBoxLoss | KFLoss):
+                return loss(*encoded, weight, **both)
+            return _mmdet_loss(loss, *(decoded if takes_boxes else encoded), weight, count)
+
+        main = self.loss_bbox
+        losses = {"loss_bbox": apply(main, self.reg_decoded_bbox)}
+        # Only for the log, and only where the sum is known to be of these two terms.
+        if type(main).forward is RotatedBoxLoss.forward and main.centre_term:
+            with torch.no_grad():
+                centre = main.terms(*encoded, weight, **both)["loss_centre"]
+            losses = {"loss_bbox": losses["loss_bbox"] - centre, "loss_centre": centre}
         if self.loss_iou is not None:
-            losses["loss_iou"] = self.loss_iou(*encoded, weight, **shared)
+            losses["loss_iou"] = apply(self.loss_iou, takes_boxes=True)
         return losses
+
+    def angle_loss(self, logits: Tensor, boxes: Tensor, weight: Tensor, count: Tensor) -> Tensor:
+        """Of `(N, n)` logits, against the angles of long-edge `boxes`."""
+        loss, codes = self.loss_angle, self.angle_coder.encode(boxes[:, 4:])
+        if not isinstance(loss, AngleCodeLoss):
+            return _mmdet_loss(loss, logits, codes, weight, count)
+        angles = self.angle_coder.decode(logits.detach()) if loss.adarsw else None
+        return loss(logits, codes, weight, avg_factor=count, pred_angles=angles, target_boxes=boxes)
 
     def predict_by_feat(
         self,
@@ -202,41 +231,26 @@ class GMIoURetinaHead(RetinaHead):
         bbox_preds: Maps,
         angle_preds: Maps,
         batch_img_metas: list[dict],
-        cfg: Any = None,
+        cfg: Mapping[str, Any] | None = None,
         rescale: bool = False,
         with_nms: bool = True,
     ) -> list[InstanceData]:
-        cfg = cfg or self.test_cfg
-        sizes = sizes_of(cls_scores)
-        outputs = self.flatten(cls_scores, bbox_preds, angle_preds)
-        anchors = self.anchors(sizes, cls_scores[0].device)
-        candidates = self.candidates(outputs, anchors, sizes, cfg["nms_pre"])
-        factors = [meta["scale_factor"] for meta in batch_img_metas] if rescale else None
-        return suppress(candidates, self.num_classes, cfg, factors, with_nms)
-
-    def candidates(self, outputs: Outputs, anchors: Tensor, sizes: Sizes, limit: int) -> Candidates:
-        """The `limit` best pairs of anchor and class on each level, decoded."""
-        logits, pairs, start = [], [], 0
-        for level in outputs.class_logits.split(self._level_sizes(sizes), dim=1):
-            flat = level.flatten(1)
-            best = flat.topk(min(limit, flat.shape[1]) if limit > 0 else flat.shape[1])
-            logits.append(best.values)
-            pairs.append(best.indices + start)
-            start += flat.shape[1]
-        pair = torch.cat(pairs, dim=1)
-        rows = pair // self.num_classes
-
-        def chosen(values: Tensor) -> Tensor:
-            return values.gather(1, rows[..., None].expand(-1, -1, values.shape[-1]))
-
-        angle_logits = None if outputs.angle_logits is None else chosen(outputs.angle_logits)
-        boxes = self.decode(anchors[rows], chosen(outputs.offsets), angle_logits)
-        return Candidates(boxes, torch.cat(logits, dim=1).sigmoid(), pair % self.num_classes)
+        limits, sizes = Thresholds.parse(cfg or self.test_cfg), sizes_of(cls_scores)
+        logits, offsets, angle_logits = self.flatten(cls_scores, bbox_preds, angle_preds)
+        images, rows, labels = select(logits, self._level_sizes(sizes), limits)
+        boxes = self.decode(
+            self.anchors(sizes, logits.device)[rows],
+            offsets[images, rows],
+            None if angle_logits is None else angle_logits[images, rows],
+        )
+        candidates = Candidates(images, boxes, logits[images, rows, labels].sigmoid(), labels)
+        factors = [meta["scale_factor"] if rescale else (1, 1) for meta in batch_img_metas]
+        return suppress(candidates, factors, limits, with_nms)
 
     def decode(self, anchors: Tensor, offsets: Tensor, angle_logits: Tensor | None) -> Tensor:
-        """Long-edge boxes, with the angle that `angle_source` asks for."""
+        """`(N, 5)` long-edge boxes, with the angle that `angle_source` asks for."""
         # The code is of the long edge's angle, and a Gaussian loss lets the sides swap.
-        boxes = long_edge(self.offset_coder.decode(anchors, offsets))
+        boxes = long_edge(on_tensors(self.bbox_coder).decode(anchors, offsets))
         if angle_logits is None or self.angle_source == "regression":
             return boxes
         angles = self.angle_coder.decode(angle_logits)
@@ -254,16 +268,20 @@ def sizes_of(maps: Maps) -> Sizes:
     return tuple((m.shape[2], m.shape[3]) for m in maps)
 
 
+@lru_cache(maxsize=32)
+def _anchors(generator: Any, sizes: Sizes, device: torch.device) -> Tensor:
+    return torch.cat([get_box_tensor(a) for a in generator.grid_priors(sizes, device=device)])
+
+
 def _in_full_precision(conv: nn.Conv2d, features: Tensor) -> Tensor:
     with torch.autocast(features.device.type, enabled=False):
         return conv(features.to(conv.weight.dtype))
 
 
-def _offset_coder(coder: Any) -> OffsetCoder:
-    if not isinstance(coder, DeltaXYWHTRBBoxCoder) or coder.angle_version != "le90":
-        raise ValueError("bbox_coder must be DeltaXYWHTRBBoxCoder with angle_version='le90'")
-    if any(coder.means) or coder.add_ctr_clamp:
-        raise ValueError("bbox_coder cannot have target_means or add_ctr_clamp in this head")
-    *scales, angle_scale = coder.stds
-    angle_scale *= coder.norm_factor * math.pi if coder.norm_factor else 1
-    return OffsetCoder((*scales, angle_scale), coder.edge_swap, coder.proj_xy)
+def _mmdet_loss(loss: Any, pred: Tensor, target: Tensor, weight: Tensor, count: Tensor) -> Tensor:
+    """Call a loss as mmdet's heads do, with one weight an element."""
+    weight = weight[:, None].expand_as(pred)
+    if type(loss) in (L1Loss, SmoothL1Loss):
+        # Given weights, these two wait for the device to say whether any is positive.
+        return (loss(pred, target, reduction_override="none") * weight).sum() / count
+    return loss(pred, target, weight, avg_factor=count)

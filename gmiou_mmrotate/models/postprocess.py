@@ -1,5 +1,8 @@
-"""From a batch's candidate boxes to its detections."""
+"""From a batch's scores and boxes to its detections, as a config's `test_cfg` asks."""
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -7,49 +10,103 @@ from mmengine.structures import InstanceData
 from mmrotate.structures.bbox import RotatedBoxes
 from torch import Tensor
 
-from gmiou_mmrotate import ops
+from gmiou_mmrotate import log, ops
+from gmiou_mmrotate.functional.options import check_choice, check_known
+
+# Every anchor of a level of a 1024 px tile fits, so only a model that has diverged meets them.
+NMS_PRE = 200_000
+MAX_PER_IMG = 20_000
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """A `test_cfg`. A cap of 0 or less is no cap."""
+
+    iou_threshold: float = 0.1
+    class_agnostic: bool = False
+    score_thr: float = 0.05
+    min_bbox_size: float = 0
+    nms_pre: int = NMS_PRE
+    max_per_img: int = MAX_PER_IMG
+
+    @classmethod
+    def parse(cls, test_cfg: Mapping[str, Any] | None) -> "Thresholds":
+        options = dict(test_cfg or {})
+        nms = dict(options.pop("nms", {}))
+        check_choice("test_cfg.nms.type", nms.pop("type", "nms_rotated"), ["nms_rotated"])
+        check_known("test_cfg.nms", nms, ["iou_threshold", "class_agnostic"])
+        check_known("test_cfg", options, ["score_thr", "min_bbox_size", "nms_pre", "max_per_img"])
+        for name, value in {**options, **nms}.items():
+            if not isinstance(value, int if name in ("nms_pre", "max_per_img") else int | float):
+                raise ValueError(f"test_cfg's {name} cannot be {value!r}")
+            if name in ("score_thr", "iou_threshold") and not 0 <= value <= 1:
+                raise ValueError(f"test_cfg's {name} must be from 0 to 1, not {value}")
+        return cls(**options, **nms)
 
 
 class Candidates(NamedTuple):
-    """The best `K` pairs of anchor and class in each image: `(B, K, 5)`, `(B, K)`, `(B, K)`."""
+    """`N` boxes from all over a batch: `(N,)` images, `(N, 5)` boxes, `(N,)` scores and labels."""
 
+    images: Tensor
     boxes: Tensor
     scores: Tensor
     labels: Tensor
 
 
+def select(logits: Tensor, level_sizes: Sequence[int], limits: Thresholds) -> Tensor:
+    """The `(3, N)` images, anchors and classes of those `(B, A, C)` logits that score enough."""
+    threshold = limits.score_thr
+    odds = threshold / (1 - threshold) if threshold < 1 else math.inf
+    wanted = logits > (math.log(odds) if odds else -math.inf)
+    cap = limits.nms_pre
+    if 0 < cap < wanted.count_nonzero():
+        widths = [anchors * logits.shape[2] for anchors in level_sizes]
+        levels = (values.flatten(1).split(widths, dim=1) for values in (logits, wanted))
+        for level, kept in zip(*levels, strict=True):
+            if kept.count_nonzero(1).max() > cap:
+                _report("nms_pre", cap)
+                kept &= torch.zeros_like(kept).scatter_(1, level.topk(cap, sorted=False)[1], True)
+    return wanted.nonzero().T
+
+
 def suppress(
     candidates: Candidates,
-    num_classes: int,
-    cfg: Any,
-    scale_factors: list[tuple[float, float]] | None = None,
+    scale_factors: Sequence[Sequence[float]],
+    limits: Thresholds,
     with_nms: bool = True,
 ) -> list[InstanceData]:
-    """Threshold and NMS for the whole batch at once; each image's detections come best first.
+    """NMS for the whole batch at once; each image's detections come best first.
 
-    `scale_factors` are the (x, y) factors by which the images were resized, to undo.
+    `scale_factors` has, for each image, the (x, y) factors by which it was resized.
     """
-    boxes, scores, labels = candidates
-    if scale_factors is not None and any(tuple(pair) != (1, 1) for pair in scale_factors):
-        boxes = _unscale(boxes, boxes.new_tensor(scale_factors)[:, None])
-    wanted = (scores > cfg["score_thr"]) & (boxes[..., 3] > cfg.get("min_bbox_size", 0))
-    images, columns = wanted.nonzero().unbind(1)
-    boxes, scores, labels = boxes[images, columns], scores[images, columns], labels[images, columns]
+    images, boxes, scores, labels = candidates
+    if any(tuple(pair) != (1, 1) for pair in scale_factors):
+        boxes = _unscale(boxes, boxes.new_tensor(scale_factors)[images])
+    wanted = (boxes[:, 3] > limits.min_bbox_size).nonzero()[:, 0]
+    images, boxes, scores, labels = (part[wanted] for part in (images, boxes, scores, labels))
     if with_nms:
-        kept = ops.nms(boxes, scores, cfg["nms"]["iou_threshold"], images * num_classes + labels)
+        groups = images if limits.class_agnostic else labels * len(scale_factors) + images
+        kept = ops.nms(boxes, scores, limits.iou_threshold, groups)
     else:
         kept = scores.argsort(descending=True, stable=True)
     images, order = images[kept].sort(stable=True)
     kept = kept[order]
-    counts = torch.bincount(images, minlength=len(wanted)).tolist()
-    limit = cfg["max_per_img"] if with_nms else None
+    counts = torch.bincount(images, minlength=len(scale_factors)).tolist()
+    cap = limits.max_per_img if with_nms and 0 < limits.max_per_img < max(counts) else None
+    if cap:
+        _report("max_per_img", cap)
     per_image = zip(*(part[kept].split(counts) for part in (boxes, scores, labels)), strict=True)
     return [
-        InstanceData(
-            bboxes=RotatedBoxes(b[:limit], clone=False), scores=s[:limit], labels=c[:limit]
-        )
+        InstanceData(bboxes=RotatedBoxes(b[:cap], clone=False), scores=s[:cap], labels=c[:cap])
         for b, s, c in per_image
     ]
+
+
+def _report(setting: str, cap: int) -> None:
+    log.warn(
+        f"An image has more boxes than test_cfg.{setting}={cap:,} allows, so its lowest scores "
+        "were dropped: raise that setting, or the score threshold"
+    )
 
 
 def _unscale(boxes: Tensor, factors: Tensor) -> Tensor:

@@ -1,15 +1,19 @@
 """From a batch's objects, whose number varies, to one target an anchor, whose shape is fixed."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
+from mmrotate.structures.bbox import RotatedBoxes
 from torch import Tensor
 from torch.nn.functional import pad
 
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.ops import BACKGROUND
+from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner, RotatedMaxIoUAssigner
+from gmiou_mmrotate.ops import BACKGROUND, NEITHER
 
 
 class Objects(NamedTuple):
@@ -41,11 +45,33 @@ class Objects(NamedTuple):
         return cls(torch.cat(boxes).float(), all_labels, all_labels == BACKGROUND, offsets)
 
 
+def match(assigner: Any, anchors: Tensor, level_sizes: Sequence[int], objects: Objects) -> Tensor:
+    """For each of `(B, A)` anchors, a row of `objects`, `BACKGROUND` or `NEITHER`."""
+    # Of `assign_batch` and mmdet's `assign`, the one that was defined last is the one meant.
+    owner = next(c for c in type(assigner).__mro__ if {"assign", "assign_batch"} & set(vars(c)))
+    ours = owner in (RotatedMaxIoUAssigner, RotatedAdaptiveAssigner)
+    if ours or "assign_batch" in vars(owner):
+        batch = objects.boxes, objects.offsets, objects.ignored
+        return assigner.assign_batch(anchors, level_sizes, *batch)
+    priors, matches = InstanceData(priors=RotatedBoxes(anchors, clone=False)), []
+    for start, stop in pairwise(objects.offsets.tolist()):
+        rows = torch.arange(start, stop, device=anchors.device)
+        wanted, regions = rows[~objects.ignored[rows]], rows[objects.ignored[rows]]
+        truth, ignored = (
+            InstanceData(bboxes=RotatedBoxes(objects.boxes[part]), labels=objects.labels[part])
+            for part in (wanted, regions)
+        )
+        # mmdet counts objects from 1, with 0 for background and -1 for ignored anchors.
+        found = assigner.assign(priors, truth, ignored).gt_inds
+        matches.append(torch.cat((rows.new_tensor([NEITHER, BACKGROUND]), wanted))[found + 1])
+    return torch.stack(matches)
+
+
 class Targets(NamedTuple):
     """What each of a batch's `(B, A)` anchors should predict.
 
-    A label is a class, `BACKGROUND` or `NEITHER`. Anchors that match no object get a unit box, so
-    that arithmetic on all rows stays finite.
+    A label is a class, `BACKGROUND`, or `NEITHER` for an anchor that the loss ignores.
+    Anchors that match no object get a unit box, so that arithmetic on all rows stays finite.
     """
 
     boxes: Tensor

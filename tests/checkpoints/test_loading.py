@@ -122,13 +122,13 @@ def test_a_users_backbone_works_once_it_is_registered(tmp_path, monkeypatch):
         ("model.neck.type", "torch.fx.graph_module.GraphModule", "not built"),
         ("surplus", 1, "surplus"),
         ("model", None, "no model"),
-        ("model.test_cfg", {}, "nms"),
+        ("model.test_cfg", {"nms": {"type": "x"}}, "nms"),
         ("model.backbone.depth", 19, "depth"),
         ("model.backbone.type", 5, "not a name"),
         ("model.neck.num_outs", torch.ones(1), "plain data"),
         ("model.bbox_head.feat_channels", 32, "does not fit"),
         ("model.bbox_head.type", "mmdet.RetinaHead", "gmiou test"),
-        ("format", 2, "upgrade"),
+        ("format", 3, "upgrade"),
     ],
 )
 def test_a_malformed_description(tmp_path, setting, value, cause):

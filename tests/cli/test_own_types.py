@@ -32,6 +32,7 @@ IMPORTS = {
     "mmdet.FPN": "from my_parts import MyNeck",
     "GMIoULoss": "from my_parts import MyLoss",
     "GN": "from torch.nn import GroupNorm",
+    "OptimWrapper": "from mmengine.optim import OptimWrapper",
     "CheckpointHook": "from mmengine.hooks import CheckpointHook",
     **{
         name: f"from gmiou_mmrotate import {name}"
@@ -92,7 +93,7 @@ def test_a_lazy_config_with_parts_that_are_not_registered(tiny_data, tmp_path, m
 
 
 def test_a_balanced_data_set_with_distorted_colours_trains(tiny_data, tmp_path):
-    cfg = one_epoch(tiny_data, tmp_path, fast=False)
+    cfg = one_epoch(tiny_data, tmp_path)
     dataset = cfg.train_dataloader.dataset
     dataset.pipeline.insert(-1, dict(type="mmdet.PhotoMetricDistortion"))
     cfg.train_dataloader.dataset = dict(

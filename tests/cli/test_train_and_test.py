@@ -85,8 +85,7 @@ def test_tiles_without_their_scenes_labels_ask_for_them(run, tiny_data, tmp_path
         ("val_dataloader.dataset.metainfo.classes=[a,b,c]", "val_dataloader.dataset.metainfo"),
         ("val_dataloader.dataset.data_root=nowhere", "no data at nowhere"),
         ("fast.graphs=False", "fast has no option graphs"),
-        ("optim_wrapper.type=AmpOptimWrapper", "AmpOptimWrapper"),
-        ("optim_wrapper.clip_grad.type=value", "clip_grad"),
+        ("model.test_cfg.nms.type=x", "test_cfg.nms.type"),
     ],
 )
 def test_a_fault_in_the_set_up_gets_one_line(tiny_data, tmp_path, capsys, option, named):

@@ -37,7 +37,7 @@ def trained(tiny_data, tmp_path_factory):
 def test_a_checkpoint_is_plain_data_that_describes_itself(trained):
     checkpoint = torch.load(Path(trained.work_dir) / "epoch_2.pth", weights_only=True)
     description = Description.of(checkpoint)
-    assert checkpoint["gmiou"]["format"] == 1
+    assert checkpoint["gmiou"]["format"] == 2
     assert description.classes == ["building", "truck", "barge"]
     assert description.framing == Framing(SIZE, SIZE, gap=32)
     assert description.model["bbox_head"]["type"] == "GMIoURetinaHead"
@@ -144,8 +144,8 @@ def test_a_damaged_or_foreign_file_is_named(trained, tmp_path):
         with pytest.raises(GmiouError, match=r"model\.pth is truncated"):
             read_checkpoint(path)
     assert not (tmp_path / "ran").exists()
-    torch.save({"gmiou": {"format": 2}}, path)
-    with pytest.raises(GmiouError, match="format 2: upgrade"):
+    torch.save({"gmiou": {"format": 3}}, path)
+    with pytest.raises(GmiouError, match="format 3: upgrade"):
         read_checkpoint(path)
     torch.save([1, 2], path)
     with pytest.raises(GmiouError, match="no model weights"):

@@ -23,7 +23,9 @@ def checkpoint(tmp_path_factory):
 def finder(checkpoint):
     with pytest.MonkeyPatch.context() as monkeypatch:
         use_white_rectangle_finder(monkeypatch)
-        return Detector(checkpoint, "cpu", gap=32, batch_size=3)
+        detector = Detector(checkpoint, "cpu", gap=32, batch_size=3)
+        detector._fast.test_step = detector._fast.test_step  # outlasts the patch
+        return detector
 
 
 def scene(size, seed=0):
@@ -78,7 +80,7 @@ def test_batches_that_span_images_change_nothing(checkpoint, device, exact_cuda)
 def test_one_graph_serves_every_batch_in_half_precision(checkpoint):
     detector, images = Detector(checkpoint), [scene(size) for size in (500, 96, 300)]
     scores = [detector(image).scores[0] for image in images * 2]
-    assert len(detector._inference._candidates) == 1
+    assert len(detector._fast.inference.graphs) == 1
     exact = Detector(checkpoint, "cpu")
     assert scores == pytest.approx([exact(image).scores[0] for image in images] * 2, abs=0.1)
 

@@ -175,3 +175,12 @@ class TestBranch:
 def test_a_bad_option_is_named(call, name):
     with pytest.raises(ValueError, match=name):
         call()
+
+
+@pytest.mark.parametrize("coder", [DCLCoder(angle_version="le90"), CSLAngleCoder()])
+def test_the_coders_are_called_as_mmrotates_are(coder):
+    column = bin_centres(2)[:, None]
+    code = coder.encode(column)
+    assert code.shape == (2, coder.encode_size)
+    assert_close(coder.decode(code - 0.5, keepdim=True), column.float())
+    assert coder.decode(code[:0]).shape == (0,)

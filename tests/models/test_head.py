@@ -162,7 +162,6 @@ def test_offsets_stay_float32_under_autocast():
         (dict(angle_source="dcl"), "angle_source"),
         (dict(loss_angle=None), "loss_angle"),
         (dict(NO_CODE, angle_source="code"), "angle_coder"),
-        (dict(bbox_coder=dict(angle_version="oc")), "le90"),
     ],
 )
 def test_a_bad_option_is_named(options, named):

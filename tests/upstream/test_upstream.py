@@ -14,7 +14,6 @@ import torch
 from gmiou_mmrotate import ops
 from gmiou_mmrotate.checkpoints.format import read_checkpoint
 from gmiou_mmrotate.cli import main
-from gmiou_mmrotate.fast.settings import FastSettings
 
 OURS = """
 _base_ = __import__("gmiou_mmrotate").config_path("gmiou_retinanet_dcl_demo")
@@ -100,13 +99,6 @@ def test_the_compiled_ops_stay_and_agree_with_ours():
 def test_doctor_finds_nothing_wrong(capsys):
     assert main(["doctor"]) == 0
     assert "compiled (CUDA" in capsys.readouterr().out
-
-
-def test_a_gpu_would_run_eagerly_on_this_torch(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
-    with pytest.warns(UserWarning, match="without CUDA graphs"):
-        settings = FastSettings(compile=True).on(torch.device("cuda"))
-    assert settings == FastSettings("bf16", graph=False, compile=False)
 
 
 def test_gmiou_trains_resumes_scores_and_predicts(config, tiny_data):

@@ -16,12 +16,19 @@ from gmiou_mmrotate.engine.config.inputs import (
     set_input_size,
     settle_inputs,
 )
-from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, drop_stages, is_type, load_config
+from gmiou_mmrotate.engine.config.nodes import (
+    STAGES,
+    datasets,
+    drop_stages,
+    has_our_head,
+    is_type,
+    load_config,
+)
 from gmiou_mmrotate.engine.config.outputs import draw_test_images, scene_metric, set_test_output
 
 __all__ = [
     "STAGES", "datasets", "describe", "draw_test_images", "drop_stages", "find_splits",
-    "follow_training", "input_size", "is_type", "load_config", "require_data",
+    "follow_training", "has_our_head", "input_size", "is_type", "load_config", "require_data",
     "require_same_classes", "scene_metric", "set_classes", "set_data", "set_input_size",
     "set_test_output", "settle_classes", "settle_inputs", "states_classes",
 ]  # fmt: skip

@@ -39,6 +39,12 @@ def is_type(node: Any, cls: type | tuple[type, ...]) -> bool:
     return any(isinstance(each, type) and issubclass(each, cls) for each in found)
 
 
+def has_our_head(cfg: Config) -> bool:
+    from gmiou_mmrotate.models.head import GMIoURetinaHead  # slow, and most callers need no model
+
+    return is_type(cfg.model.get("bbox_head"), GMIoURetinaHead)
+
+
 def drop_stages(cfg: Config, *stages: str) -> None:
     for stage in stages:
         others = (

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import psutil
 import torch
 from mmengine.hooks import Hook, LoggerHook
 
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.batches import Batch
+from gmiou_mmrotate.fast.model import FastModel
 
 # Above the 12 halvings that bring fp16's loss scale from its start down to 1.
 PATIENCE = 20
@@ -33,11 +35,14 @@ class LossWatchHook(Hook):
     def after_train_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        if not isinstance(data_batch, Batch):
+        if isinstance(data_batch, Batch):
+            paths = data_batch.paths
+        else:
             paths = [str(sample.get("img_path")) for sample in data_batch["data_samples"]]
+        if not isinstance(runner.model, FastModel):
             self._judge(runner, float(outputs["loss"].detach()), 0.0, paths)
             return
-        self._unread.append((runner.model.unread_log, data_batch.paths))
+        self._unread.append((runner.model.unread_log, paths))
         if (
             self.every_n_inner_iters(batch_idx, self._interval)
             or self.end_of_epoch(runner.train_dataloader, batch_idx)
@@ -55,6 +60,10 @@ class LossWatchHook(Hook):
                     runner.message_hub.update_scalar(f"train/{name}", value)
             self._judge(runner, values["loss"], values.get("grad_norm"), paths)
         self._unread.clear()
+        # MMEngine's own figure leaves out the graphs' memory, which is reserved and not allocated.
+        on_gpu = runner.model.network.device.type == "cuda"
+        held = torch.cuda.memory_reserved() if on_gpu else psutil.Process().memory_info().rss
+        runner.message_hub.update_scalar("train/reserved_MiB", held >> 20)
 
     def _judge(self, runner: Any, loss: float, norm: float | None, paths: list[str]) -> None:
         """`norm` is None for an iteration that only accumulated."""

@@ -1,0 +1,1 @@
+"""What makes a convolutional network quick on a CPU."""

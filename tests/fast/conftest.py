@@ -1,0 +1,22 @@
+from types import SimpleNamespace
+
+import pytest
+
+from gmiou_mmrotate.fast import ladder
+from tests.fast.replay import imitate_cuda_graphs
+
+
+@pytest.fixture
+def graph_device(device, exact_cuda, monkeypatch):
+    """Each device, with graphs: on the CPU, imitated ones."""
+    if device == "cpu":
+        imitate_cuda_graphs(monkeypatch)
+    return device
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    """The warnings that a tier was dropped."""
+    messages = []
+    monkeypatch.setattr(ladder, "log", SimpleNamespace(warn=messages.append, inform=print))
+    return messages
