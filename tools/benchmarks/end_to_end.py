@@ -20,8 +20,8 @@ from gmiou_mmrotate.dota.labels import DOTA_CLASSES, Labels, format_labels
 from gmiou_mmrotate.dota.synthetic import draw_scene
 from gmiou_mmrotate.functional.boxes import corners
 from tools.benchmarks import mmcv_ops
+from tools.benchmarks.models import OURS, STOCK, STOCK_KFIOU, TILE, random_boxes
 from tools.benchmarks.timing import Row
-from tools.benchmarks.training import OURS, STOCK, STOCK_KFIOU, random_boxes, tile_size
 
 ROOT = Path(__file__).parents[2]
 _OBJECTS = 30
@@ -75,7 +75,7 @@ def _step_ms(command: list, work_dir: Path, steps: int, options: dict) -> float:
 
 
 def rows(device: str) -> Iterator[Row]:
-    size = tile_size(device)
+    size = TILE
     our_steps, stock_steps = (400, 75) if device == "cuda" else (5, 5)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -26,7 +26,7 @@ from gmiou_mmrotate.checkpoints.format import Description, plain, write_checkpoi
 from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
 from gmiou_mmrotate.engine.config import load_config
-from tools.benchmarks import mmcv_ops, training
+from tools.benchmarks import mmcv_ops, models
 from tools.benchmarks.timing import Row, median_ms
 
 # The scene's side, the tile's, the gap, the files of a folder and the target ratio.
@@ -49,7 +49,7 @@ def _save(model: Any, config: str, size: int, path: Path) -> Path:
 def _peer(stock: Any, size: int, gap: int, batch: int) -> Any:
     from mmrotate.apis import inference_detector_by_patches
 
-    stock.cfg = Config.fromfile(training.STOCK_KFIOU)
+    stock.cfg = Config.fromfile(models.STOCK_KFIOU)
     stock.cfg.test_dataloader.dataset.pipeline = [
         dict(type="mmdet.LoadImageFromFile"),
         dict(type="mmdet.Resize", scale=(size, size), keep_ratio=True),
@@ -62,11 +62,11 @@ def _peer(stock: Any, size: int, gap: int, batch: int) -> Any:
 
 def rows(device: str) -> Iterator[Row]:
     side, size, gap, files, target = SCENES[device]
-    stock, ours = training.detecting_pair(device)
+    stock, ours = models.detecting_pair(device)
     torch.backends.cudnn.benchmark = False  # as both sides run by default
     pixels = _noise(side, side)
     with tempfile.TemporaryDirectory() as folder:
-        checkpoint = _save(ours, training.OURS, size, Path(folder) / "model.pth")
+        checkpoint = _save(ours, models.OURS, size, Path(folder) / "model.pth")
         detector = gmiou_mmrotate.Detector(checkpoint, device, gap=gap)
         cv2.imwrite(file := str(Path(folder) / "scene.png"), pixels)
         peer = _peer(stock, size, gap, detector.batch_size) if mmcv_ops.is_compiled() else None
@@ -99,7 +99,7 @@ def _write_geotiff(path: Path, side: int) -> None:
 
 def _sparse_detector(config: str, per_tile: int) -> Any:
     """Random weights that pass about `per_tile` boxes of a 1024 px tile to NMS."""
-    model = training.build_model(load_config(config), "cpu").eval()
+    model = models.build_model(load_config(config), "cpu").eval()
     inputs = [torch.from_numpy(_noise(1024, 1024)).permute(2, 0, 1)]
     with torch.no_grad():
         pixels = model.data_preprocessor(dict(inputs=inputs))["inputs"]
@@ -138,7 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="The peak memory of gmiou predict.")
     parser.add_argument("--memory", action="store_true", required=True)
     parser.add_argument("--side", type=int, default=30_000, help="of the scene, in px")
-    default = training.OURS if torch.cuda.is_available() else "gmiou_retinanet_dcl_demo"
+    default = models.OURS if torch.cuda.is_available() else "gmiou_retinanet_dcl_demo"
     parser.add_argument("--config", default=default, help="default: on the CPU, the demo's")
     parser.add_argument("--boxes", type=int, default=100, help="a tile, before NMS")
     args = parser.parse_args()

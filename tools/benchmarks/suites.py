@@ -8,8 +8,8 @@ import gmiou_mmrotate  # noqa: F401  (before mmdet, for the stand-in ops)
 from tools.benchmarks.timing import Row
 
 SUITES = {
-    "cuda": ("training", "end_to_end", "prediction", "losses", "ops"),
-    "cpu": ("splitting", "scoring", "prediction", "losses", "ops"),
+    "cuda": ("training", "inference", "end_to_end", "prediction", "losses", "ops"),
+    "cpu": ("training", "inference", "splitting", "scoring", "prediction", "losses", "ops"),
 }
 
 

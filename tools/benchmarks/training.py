@@ -1,146 +1,92 @@
-"""The training step and inference beside stock MMRotate's: RetinaNet-R50 on 1024 px tiles.
+"""The training step beside stock MMRotate's and our own plain path's.
 
-Weights, pixels and boxes are random. Both sides start from a loader's batch in host memory.
+Both sides start from a loader's batch in host memory.
 """
 
-import gc
-import math
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import mmrotate
 import torch
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.optim import build_optim_wrapper
-from mmengine.registry import MODELS, init_default_scope
-from mmengine.structures import InstanceData
-from torch import Tensor
 
 from gmiou_mmrotate.engine.config import load_config
+from gmiou_mmrotate.fast.batches import collate
+from gmiou_mmrotate.fast.graphs import Recorder
+from gmiou_mmrotate.fast.model import FastModel
+from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
+from gmiou_mmrotate.fast.settings import FastSettings
 from tools.benchmarks import mmcv_ops
-from tools.benchmarks.timing import Row, median_ms
+from tools.benchmarks.models import (
+    OURS,
+    STOCK_KFIOU,
+    STOCK_L1,
+    TILE,
+    apart,
+    build_model,
+    cpu_target,
+    measure,
+    random_items,
+)
+from tools.benchmarks.timing import Row
 
-STOCK = Path(mmrotate.__path__[0]) / ".mim"
-STOCK_KFIOU = STOCK / "configs/kfiou/rotated-retinanet-hbox-le90_r50_fpn_kfiou_1x_dota.py"
-STOCK_L1 = STOCK / "configs/rotated_retinanet/rotated-retinanet-hbox-le90_r50_fpn_1x_dota.py"
-OURS = "gmiou_retinanet_dcl"
-# (tiles, objects a tile): the target ratio.
-STEPS = {(2, 30): 10, (2, 300): 10, (2, 2000): 25, (8, 30): 6}
+Case = tuple[int, int]  # tiles, and objects a tile
+
+USUAL, LARGE = (2, 30), (8, 30)
+GPU_TARGETS = {USUAL: 10, (2, 300): 10, (2, 2000): 25, LARGE: 6}
 _BURST = 10
 
 
-def tile_size(device: str) -> int:
-    """On the CPU this benchmark is only a rehearsal."""
-    return 1024 if device == "cuda" else 128
-
-
-def random_boxes(count: int, size: int, rng: torch.Generator) -> Tensor:
-    x, y, length, aspect, angle = torch.rand(5, count, generator=rng)
-    w = 16 * 12**length
-    return torch.stack((x * size, y * size, w, w / (1 + 3 * aspect), (angle - 0.5) * math.pi), 1)
-
-
-def random_items(tiles: int, objects: int, size: int) -> list[dict]:
-    from mmdet.structures import DetDataSample
-    from mmrotate.structures.bbox import RotatedBoxes
-
-    rng, items = torch.Generator().manual_seed(0), []
-    for _ in range(tiles):
-        sample = DetDataSample(metainfo=dict(img_shape=(size, size), scale_factor=(1, 1)))
-        sample.gt_instances = InstanceData(
-            bboxes=RotatedBoxes(random_boxes(objects, size, rng)),
-            labels=torch.randint(15, (objects,), generator=rng),
-        )
-        image = torch.randint(256, (3, size, size), generator=rng, dtype=torch.uint8)
-        items.append(dict(inputs=image, data_samples=sample))
-    return items
-
-
-def build_model(cfg: Config, device: str, like: Any = None) -> Any:
-    init_default_scope("mmrotate")
-    cfg.model.backbone.init_cfg = None
-    torch.manual_seed(0)
-    model = MODELS.build(cfg.model)
-    if like is None:
-        model.init_weights()
-    else:
-        model.load_state_dict(like.state_dict(), strict=False)
-    torch.backends.cudnn.benchmark = cfg.env_cfg.cudnn_benchmark
-    return model.to(device).train()
-
-
-def plain_stepper(cfg: Config, device: str) -> Callable[[list[dict]], Callable[[], object]]:
+def _time_plain(device: str, cfg: Config, case: Case) -> tuple[float, float | None]:
     """MMEngine's own step."""
-    model = build_model(cfg, device)
+    model, items = build_model(cfg, device), random_items(*case, TILE)
     cfg.optim_wrapper.optimizer.lr = 1e-6
     wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
-    return lambda items: lambda: model.train_step(pseudo_collate(items), wrapper)
+    return measure(lambda: model.train_step(pseudo_collate(items), wrapper), device)
 
 
-class FastStepper:
-    """Our step, on a new model."""
-
-    def __init__(self, device: str, **settings: Any) -> None:
-        from gmiou_mmrotate.fast.step import FastModel, TrainStep
-
-        from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
-        from gmiou_mmrotate.fast.settings import FastSettings
-
-        cfg = load_config(OURS)
-        cfg.optim_wrapper.optimizer.lr = 1e-6
-        model = FastModel(build_model(cfg, device), FastSettings.parse({**cfg.fast, **settings}))
-        self.network = model.network
-        self.wrapper = build_optim_wrapper(model, {**cfg.optim_wrapper, "type": FusedOptimWrapper})
-        self.step = TrainStep(self.network, self.wrapper)
-
-    def __call__(self, items: list[dict]) -> Callable[[], object]:
-        from gmiou_mmrotate.fast.batches import collate
-
-        batch = collate(items, self.network.padding)
-        batch = batch.pin_memory() if self.network.device.type == "cuda" else batch
-        return lambda: self.step(batch)
-
-    def floor(self, items: list[dict]) -> Callable[[], object]:
-        """The same network and update, with no copy, no assignment and a trivial loss."""
-        from gmiou_mmrotate.fast.graphs import Graphed
-
-        images = torch.stack([item["inputs"] for item in items]).to(self.network.device)
-        settings = self.network.settings
-        network = self.network.__call__
-        network = torch.compile(network, dynamic=False) if settings.compile else network
-
-        def passes() -> None:
-            loss = sum(rows.square().mean() for rows in network(images))
-            self.wrapper.add_gradients(torch.autograd.grad(loss, self.wrapper.parameters))
-
-        replay = Graphed(passes) if settings.graph else passes
-        return lambda: (replay(), self.wrapper.finish_iteration())
+def _time_fast(device: str, case: Case, settings: dict) -> tuple[str, tuple]:
+    """How it ran, and the time, the memory and, on a GPU, the floor's time."""
+    cfg = load_config(OURS)
+    cfg.optim_wrapper.optimizer.lr = 1e-6
+    model = FastModel(build_model(cfg, device), FastSettings.parse({**cfg.fast, **settings}))
+    precision = model.network.settings.precision
+    cfg.optim_wrapper.update(type=FusedOptimWrapper, precision=precision)
+    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
+    batch = collate(random_items(*case, TILE), model.network.padding)
+    batch = batch.pin_memory() if device == "cuda" else batch
+    time, memory = measure(partial(model.train_step, batch, wrapper), device, _BURST)
+    tier, floor = model.step.tier.value, None
+    if "captured" in tier and case[1] == USUAL[1]:
+        model.step.release()
+        floor = _time_floor(device, model, wrapper, batch.images, compiled="compiled" in tier)
+    return f"{tier}, {precision}", (time, memory, floor)
 
 
-def measure(work: Callable[[], object], device: str, burst: int = 1) -> tuple[float, float | None]:
-    """Milliseconds a call, and peak MiB. Calls come in bursts, as they do in training."""
-    work(), work()
-    if device != "cuda":
-        return median_ms(work, device, warm_up=0), None
-    # After cuDNN's search and before the capture, whose memory a replay would not show.
-    torch.cuda.reset_peak_memory_stats()
-    work()
-    time = median_ms(lambda: [work() for _ in range(burst)], device, seconds=1, warm_up=0) / burst
-    return time, torch.cuda.max_memory_allocated() / 2**20
+def _time_floor(device: str, model: FastModel, wrapper: Any, images: Any, compiled: bool) -> float:
+    """The same network and update, with no copy, no assignment and a trivial loss."""
+    images, network = images.to(device), model.network.__call__
+    network = torch.compile(network, dynamic=False) if compiled else network
 
+    def passes() -> None:
+        loss = sum(level.float().square().mean() for maps in network(images) for level in maps)
+        weights = wrapper.trainable()
+        wrapper.store(loss, dict(zip(weights, torch.autograd.grad(loss, weights), strict=True)))
 
-def free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+    recorder = Recorder()
+    for strict in (False, True):
+        recorder.warm_up(passes, [], strict)
+    replay = recorder.capture(passes, [])
+    return measure(lambda: (replay(), wrapper.finish_iteration()), device, _BURST)[0]
 
 
 def _require_same_class_loss(device: str) -> None:
     """The two sides' box losses differ by design; assignment and the class loss must not."""
     stock = build_model(Config.fromfile(STOCK_KFIOU), device)
     ours = build_model(load_config("kfiou_retinanet"), device, like=stock)
-    items = random_items(2, 30, tile_size(device))
+    items = random_items(2, 30, min(TILE, 512))
     torch.backends.cudnn.benchmark = False
     with torch.no_grad():
         theirs, mine = (
@@ -157,96 +103,36 @@ def _stock_with_our_parts() -> Config:
     return cfg
 
 
-def _time_plain(cfg: Config, device: str, cases: Any) -> dict:
-    stepper = plain_stepper(cfg, device)
-    times = {
-        case: measure(stepper(random_items(*case, tile_size(device))), device) for case in cases
-    }
-    del stepper
-    free_memory()
-    return times
-
-
-def _time_fast(device: str, case: tuple[int, int], floor: bool, **settings: Any) -> tuple:
-    stepper, items = FastStepper(device, **settings), random_items(*case, tile_size(device))
-    time, memory = measure(stepper(items), device, _BURST)
-    floor_time = measure(stepper.floor(items), device, _BURST)[0] if floor else None
-    del stepper
-    free_memory()
-    return time, memory, floor_time
-
-
-def step_rows(device: str) -> Iterator[Row]:
-    stock: dict = dict.fromkeys(STEPS, (None, None))
-    if has_peer := mmcv_ops.is_compiled():
-        _require_same_class_loss(device)
-        free_memory()
-        stock = _time_plain(Config.fromfile(STOCK_KFIOU), device, STEPS)
-
-    def row(
-        case: tuple, note: str, peer: str, theirs: tuple, ours: tuple, target: Any = None
-    ) -> Row:
-        work = f"Step, {case[0]} tiles of {case[1]:,} objects{note}"
-        return Row(work, peer, theirs[0], ours[0], target, theirs[1], *ours[1:])
-
-    fast = {}
-    for case, target in STEPS.items():
-        fast[case] = _time_fast(device, case, floor=case[1] == 30)
-        yield row(case, "", "KFIoU", stock[case], fast[case], target)
-    usual, large = (2, 30), (8, 30)
-    uncompiled = _time_fast(device, usual, floor=True, compile=False)
-    yield row(usual, ", `fast.compile=False`", "KFIoU", stock[usual], uncompiled)
-    if not has_peer:
-        return
-    for case, swapped in _time_plain(_stock_with_our_parts(), device, [usual, (2, 2000)]).items():
-        yield row(case, ", stock with our assigner and loss", "KFIoU", stock[case], swapped)
-    if device == "cuda":
-        cfg = Config.fromfile(STOCK_L1)
-        cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-        for case, theirs in _time_plain(cfg, device, [usual, large]).items():
-            yield row(case, "", "L1, mixed precision", theirs, fast[case])
-
-
-def detecting_pair(device: str) -> tuple[Any, Any]:
-    """Stock and ours on the same weights, which pass some thousands of boxes a tile to NMS."""
-    stock = build_model(Config.fromfile(STOCK_KFIOU), device).eval()
-    head, items = stock.bbox_head, random_items(1, 0, tile_size(device))
-    with torch.no_grad():
-        pixels = stock.data_preprocessor(pseudo_collate(items))["inputs"]
-        head.retina_cls.bias.zero_()
-        logits = torch.cat([level.flatten() for level in stock(pixels, mode="tensor")[0]])
-        head.retina_cls.weight /= logits.std()
-        cut = (logits / logits.std()).topk(len(logits) // 1000).values[-1]
-        head.retina_cls.bias += math.log(0.05 / 0.95) - cut
-    return stock, build_model(load_config(OURS), device, like=stock).eval()
-
-
-def inference_rows(device: str) -> Iterator[Row]:
-    from gmiou_mmrotate.fast.step import FastModel
-
-    from gmiou_mmrotate.fast.settings import FastSettings
-
-    stock, ours = detecting_pair(device)
-    fast = FastModel(ours, FastSettings())
-    for tiles in (1, 8):
-        data = pseudo_collate(random_items(tiles, 0, tile_size(device)))
-        pinned = [image.pin_memory() if device == "cuda" else image for image in data["inputs"]]
-        sides = {
-            "ours": lambda data=data, pinned=pinned: fast.test_step({**data, "inputs": pinned})
-        }
-        if mmcv_ops.is_compiled():
-            sides["stock"] = torch.no_grad()(lambda data=data: stock.test_step(data))
-        best, times = {}, {"stock": None}
-        for name, work in sides.items():
-            torch.backends.cudnn.benchmark = name == "ours"
-            best[name] = work()[0].pred_instances.scores[:10]
-            times[name] = measure(work, device)[0] / tiles
-        if "stock" in best:
-            torch.testing.assert_close(best["ours"], best["stock"], rtol=0.2, atol=0)
-        work = f"Inference, a tile, in batches of {tiles}"
-        yield Row(work, "KFIoU", times["stock"], times["ours"], 5)
+def _row(case: Case, peer: str, theirs: tuple, ours: tuple, target: float | None = None) -> Row:
+    how, figures = ours
+    work = f"Training step, {case[0]} tiles of {case[1]:,} objects ({how})"
+    return Row(work, peer, theirs[0], figures[0], target, theirs[1], *figures[1:])
 
 
 def rows(device: str) -> Iterator[Row]:
-    yield from step_rows(device)
-    yield from inference_rows(device)
+    if has_peer := mmcv_ops.is_compiled():
+        apart(device, _require_same_class_loss)
+    stock, fast = {}, {}
+    for case, target in (GPU_TARGETS if device == "cuda" else {USUAL: None}).items():
+        fast[case] = apart(device, _time_fast, case, {})
+        stock[case] = None, None
+        if has_peer:
+            stock[case] = apart(device, _time_plain, Config.fromfile(STOCK_KFIOU), case)
+        yield _row(case, "MMRotate's KFIoU config", stock[case], fast[case], target)
+    plain = apart(device, _time_plain, load_config(OURS), USUAL)
+    yield _row(USUAL, "`fast=False`", plain, fast[USUAL], cpu_target(device))
+    if device != "cuda":
+        return
+    uncompiled = apart(device, _time_fast, USUAL, dict(compile=False))
+    yield _row(USUAL, "MMRotate's KFIoU config", stock[USUAL], uncompiled)
+    if not has_peer:
+        return
+    for case in (USUAL, (2, 2000)):
+        swapped = apart(device, _time_plain, _stock_with_our_parts(), case)
+        how = "MMRotate's, with our assigner and loss"
+        yield _row(case, "MMRotate's KFIoU config", stock[case], (how, swapped))
+    cfg = Config.fromfile(STOCK_L1)
+    cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+    for case in (USUAL, LARGE):
+        theirs = apart(device, _time_plain, cfg, case)
+        yield _row(case, "MMRotate's L1 config, mixed precision", theirs, fast[case])
