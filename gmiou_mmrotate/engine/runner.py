@@ -56,7 +56,10 @@ class GMIoURunner(ResumableRunner):
                 model = model.to(get_device())
                 return FastModel(model, self._shared_by_ranks(settings, model))
             job = "Training step" if trains else "Inference"
-            log.warn(f"{job}: plain tier, which is slower, since the others cannot run {obstacle}")
+            log.warn(
+                f"{job}: plain tier, since the faster ones cannot run {obstacle}. `fast` then has "
+                "no effect; for mixed precision on a GPU, pass --amp --cfg-options fast=False"
+            )
         if self.distributed and model_wrapper_cfg is None:
             return self._replicate(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)

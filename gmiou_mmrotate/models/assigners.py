@@ -86,8 +86,8 @@ class RotatedMaxIoUAssigner(_BatchAssigner):
     """mmdet's `MaxIoUAssigner` for rotated boxes, in memory that does not grow with the objects.
 
     `overlap` is "horizontal" (the default: the IoU of the upright boxes around the two) or
-    "rotated"; a stock config's `iou_calculator` says the same. An anchor of which an ignore region
-    covers more than `ignore_iof_thr` is neither positive nor negative; -1 turns that off.
+    "rotated"; a stock config's `iou_calculator` says the same. An anchor with no object is ignored
+    if an ignore region covers more than `ignore_iof_thr` of it; -1 turns that off.
     """
 
     def __init__(
@@ -143,7 +143,7 @@ class RotatedAdaptiveAssigner(_BatchAssigner):
 
     `topk` counts the candidate anchors of each level, so with 9 anchors a position, 9 is one
     position and 81 is nine. `overlap` defaults to "rotated". The other options are those of
-    `RotatedMaxIoUAssigner`, but an ignore region takes no anchor from an object.
+    `RotatedMaxIoUAssigner`.
     """
 
     def __init__(

@@ -26,7 +26,7 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize(
     "calculator", ["RBboxOverlaps2D", "FakeRBboxOverlaps2D", "RBbox2HBboxOverlaps2D"]
 )
-def test_swapping_the_type_in_a_stock_config_changes_nothing(calculator, device):
+def test_swapping_the_type_in_a_stock_config_changes_only_what_regions_hide(calculator, device):
     # Anchors of random sizes leave no ties for rounding to break.
     anchors = RotatedBoxes(random_boxes(3000, 256, seed=1).to(device))
     objects, regions = (instances(random_boxes(n, 256, seed=n).to(device)) for n in (20, 2))
@@ -38,7 +38,9 @@ def test_swapping_the_type_in_a_stock_config_changes_nothing(calculator, device)
     )
     stock = MaxIoUAssigner(iou_calculator=dict(type=getattr(task_modules, calculator)), **settings)
     arguments = InstanceData(priors=anchors), objects, regions
-    result, expected = ours.assign(*arguments), stock.assign(*arguments)
+    result, expected = ours.assign(*arguments), stock.assign(*arguments[:2])
+    hidden = (stock.assign(*arguments).max_overlaps < 0) & (expected.gt_inds <= 0)
+    expected.gt_inds[hidden], expected.max_overlaps[hidden] = -1, -1
     assert_same(result, expected)
     torch.testing.assert_close(result.max_overlaps, expected.max_overlaps, atol=1e-5, rtol=0)
 

@@ -48,12 +48,13 @@ def check_against_mmdet(side, counts, horizontal, rescue, device):
     mmdet = MaxIoUAssigner(0.5, 0.4, rescue or 1e-30, **options)
     for image, (objects, regions) in enumerate(images(batch)):
         overlaps = ops.box_iou(boxes[objects], anchors, horizontal=horizontal)
-        overlaps[:, hidden_by(boxes[regions], anchors, horizontal)] = -1
         expected = mmdet.assign_wrt_overlaps(overlaps, objects)
         rows = torch.where(expected.gt_inds > 0, expected.labels, expected.gt_inds - 1)
         for row, iou in zip(objects, overlaps, strict=True):
             if rescue is not None and iou.max() >= max(rescue, 1e-30):
                 rows[iou >= TIE * iou.max()] = row  # mmdet asks for equal bits
+        hidden = hidden_by(boxes[regions], anchors, horizontal) & (rows < 0)
+        rows[hidden], expected.max_overlaps[hidden] = ops.NEITHER, -1
         assert torch.equal(matches[image].long(), rows)
         torch.testing.assert_close(ious[image], expected.max_overlaps, atol=1e-6, rtol=0)
     assert {ops.NEITHER, ops.BACKGROUND} < set(matches.unique().tolist())
@@ -190,6 +191,10 @@ def test_a_needle_between_the_anchors_centres_gets_one(assign):
 
 def test_an_ignored_object_alone_is_not_background(assign):
     assert assign([], [(8, 8, 40, 40, 0.2)]) == {ops.BACKGROUND, ops.NEITHER}
+
+
+def test_an_object_inside_an_ignore_region_keeps_its_anchors(assign):
+    assert 0 in assign([(16, 16, 30, 20, 0)], [(16, 16, 300, 300, 0)])
 
 
 def test_bad_arguments():

@@ -4,13 +4,12 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from gmiou_mmrotate.ops.cpu.assignment import hide_anchors, rows_by_image
 from gmiou_mmrotate.ops.cpu.common import array, describe_row, holds_centre, kernel, overlap
-from gmiou_mmrotate.ops.layout import BACKGROUND, NEITHER, TIE, AnchorsAndBoxes, cut_into_runs
+from gmiou_mmrotate.ops.layout import BACKGROUND, TIE, AnchorsAndBoxes, cut_into_runs
 
 
 @kernel
@@ -117,10 +116,9 @@ def match_adaptive(
     candidates = _candidates(anchors, boxes, level_sizes, topk)
     tables = anchors.astype(np.float64), boxes.astype(np.float64), candidates
     scratch = np.empty(candidates.shape[1], np.int64), np.empty(candidates.shape[1], np.float32)
-    ious = hide_anchors(batch, horizontal, ignore_iof)
-    matches = np.where(ious < 0, np.int32(NEITHER), np.int32(BACKGROUND))
+    ious = np.zeros(batch.shape, np.float32)
+    matches = np.full(batch.shape, BACKGROUND, np.int32)
     for image, rows in enumerate(rows_by_image(batch, ignored=False)):
         results = ious[image], matches[image], np.zeros(len(anchors), bool)
         _claim(*tables, rows, horizontal, *scratch, *results)
-    device = batch.anchors.device
-    return torch.from_numpy(matches).to(device), torch.from_numpy(ious).to(device)
+    return hide_anchors(batch, horizontal, ignore_iof, matches, ious)

@@ -33,23 +33,33 @@ def _hide(
     horizontal: bool,
     threshold: float,
     found: NDArray[Any],
+    matches: NDArray[Any],
     ious: NDArray[Any],
 ) -> None:
     for row in rows:
         region = box_at(boxes, row)
         for k in range(neighbours(region, anchors, extents, 0, len(ious), found)):
-            if np.float32(overlap(box_at(anchors, found[k]), region, horizontal, True)) > threshold:
-                ious[found[k]] = -1
+            anchor = found[k]
+            cover = np.float32(overlap(box_at(anchors, anchor), region, horizontal, True))
+            if matches[anchor] < 0 and cover > threshold:
+                matches[anchor], ious[anchor] = NEITHER, -1
 
 
-def hide_anchors(batch: AnchorsAndBoxes, horizontal: bool, threshold: float) -> NDArray[Any]:
-    """(B, A): -1 where an ignore region covers more than `threshold` of the anchor, else 0."""
-    ious = np.zeros(batch.shape, np.float32)
+def hide_anchors(
+    batch: AnchorsAndBoxes,
+    horizontal: bool,
+    threshold: float,
+    matches: NDArray[Any],
+    ious: NDArray[Any],
+) -> tuple[Tensor, Tensor]:
+    """Ignore each anchor that has no object if a region covers more than `threshold` of it."""
     if threshold > 0 and batch.ignored.any():
         tables, found = _tables(batch), np.empty(len(batch.anchors), np.int64)
         for image, rows in enumerate(rows_by_image(batch, ignored=True)):
-            _hide(*tables, rows, horizontal, np.float32(threshold), found, ious[image])
-    return ious
+            results = matches[image], ious[image]
+            _hide(*tables, rows, horizontal, np.float32(threshold), found, *results)
+    device = batch.anchors.device
+    return torch.from_numpy(matches).to(device), torch.from_numpy(ious).to(device)
 
 
 @kernel
@@ -72,12 +82,10 @@ def _match(
         peak = np.float32(0)
         for k in range(count):
             anchor = found[k]
-            found_ious[k] = 0
-            if ious[anchor] >= 0:
-                found_ious[k] = overlap(box, box_at(anchors, anchor), horizontal, False)
-                peak = max(peak, found_ious[k])
-                if found_ious[k] > ious[anchor]:
-                    ious[anchor], closest[anchor] = found_ious[k], row
+            found_ious[k] = overlap(box, box_at(anchors, anchor), horizontal, False)
+            peak = max(peak, found_ious[k])
+            if found_ious[k] > ious[anchor]:
+                ious[anchor], closest[anchor] = found_ious[k], row
         if peak > 0 and peak >= rescue:
             for k in range(count):
                 if found_ious[k] >= TIE * peak:
@@ -94,14 +102,13 @@ def match_max_iou(
 ) -> tuple[Tensor, Tensor]:
     tables = _tables(batch)
     scratch = np.empty(len(batch.anchors), np.int64), np.empty(len(batch.anchors), np.float32)
-    ious = hide_anchors(batch, horizontal, ignore_iof)
+    ious = np.zeros(batch.shape, np.float32)
     closest, rescued = np.full((2, *ious.shape), BACKGROUND, np.int32)
     for image, rows in enumerate(rows_by_image(batch, ignored=False)):
         results = ious[image], closest[image], rescued[image]
         _match(*tables, rows, horizontal, np.float32(rescue), *scratch, *results)
     matches = np.full_like(closest, NEITHER)
-    matches[(ious >= 0) & (ious < np.float32(negative))] = BACKGROUND
+    matches[ious < np.float32(negative)] = BACKGROUND
     np.copyto(matches, closest, where=ious >= np.float32(positive))
     np.copyto(matches, rescued, where=rescued >= 0)
-    device = batch.anchors.device
-    return torch.from_numpy(matches).to(device), torch.from_numpy(ious).to(device)
+    return hide_anchors(batch, horizontal, ignore_iof, matches, ious)

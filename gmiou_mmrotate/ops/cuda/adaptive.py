@@ -141,8 +141,8 @@ def match_adaptive(
     tensors = anchors, boxes, firsts, starts, extents, nearest
     launch(_nearest, (len(boxes), len(level_sizes)), *tensors, topk, warps=1)
 
-    claims = hide_anchors(batch, horizontal, ignore_iof)
+    claims = anchors.new_zeros(batch.shape, dtype=torch.int64)
     tensors = anchors, boxes, offsets, ignored.view(torch.int8), nearest, claims
     size = max(triton.next_power_of_2(width), RUN.value)
     launch(_claim_candidates, (len(boxes),), *tensors, *batch.shape, width, horizontal, size)
-    return resolve(claims, positive=0.0, negative=0.0)
+    return hide_anchors(batch, horizontal, ignore_iof, *resolve(claims, positive=0.0, negative=0.0))

@@ -10,7 +10,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gmiou_mmrotate.ops.cuda.claims import LAST, RESCUED, RUN, TIE, claim_of, iou_of, resolve
+from gmiou_mmrotate.ops.cuda.claims import (
+    LAST,
+    NEITHER,
+    RESCUED,
+    RUN,
+    TIE,
+    claim_of,
+    iou_of,
+    resolve,
+)
 from gmiou_mmrotate.ops.cuda.common import (
     blocks,
     kernel,
@@ -70,7 +79,8 @@ def _hide(
     boxes: tl.tensor,
     offsets: tl.tensor,
     ignored: tl.tensor,
-    claims: tl.tensor,
+    matches: tl.tensor,
+    ious: tl.tensor,
     anchor_count: tl.int32,
     box_count: tl.int32,
     threshold: tl.float32,
@@ -86,7 +96,10 @@ def _hide(
             region = load_box(boxes, row, row < stop)
             cover = tl.maximum(cover, overlap(anchor, region, horizontal, True))
             row = _after(queue, row)
-    tl.store(claims + places, -1, valid & (cover > threshold))
+    # Other shares may be hiding these anchors too, which leaves a negative match negative.
+    hidden = (cover > threshold) & (tl.load(matches + places, valid, 0) < 0)
+    tl.store(matches + places, NEITHER, hidden)
+    tl.store(ious + places, -1.0, hidden)
 
 
 @kernel
@@ -103,8 +116,6 @@ def _match(
 ) -> None:
     anchor, around, places, valid = _load_run(anchors, anchor_count)
     start, stop, step = _share_of_rows(offsets, box_count)
-    # Other shares are raising these claims, but none changes a sign.
-    visible = tl.load(claims + places, valid, -1) >= 0
     best = tl.zeros((RUN,), tl.float32)
     closest = tl.zeros((RUN,), tl.int32)
     for first in range(start, stop, step):
@@ -112,7 +123,7 @@ def _match(
         queue, row = _queue(boxes, rows, tl.load(ignored + rows, rows < stop, 1) == 0, around)
         while row < stop:
             iou = overlap(load_box(boxes, row, row < stop), anchor, horizontal, False)
-            iou = tl.where(visible, iou, 0.0)
+            iou = tl.where(valid, iou, 0.0)
             closest = tl.where(iou > best, row, closest)
             best = tl.maximum(best, iou)
             # The bits of positive floats order as the floats do.
@@ -137,7 +148,7 @@ def _rescue(
     anchor, around, places, valid = _load_run(anchors, anchor_count)
     start, stop, step = _share_of_rows(offsets, box_count)
     # Other shares are raising these claims, but none changes an IoU.
-    best = iou_of(tl.load(claims + places, valid, -1))
+    best = iou_of(tl.load(claims + places, valid, 0))
     ceiling = tl.max(best)
     rescuer = tl.full((RUN,), -1, tl.int32)
     for first in range(start, stop, step):
@@ -151,7 +162,7 @@ def _rescue(
             rescuer = tl.where(ties, row, rescuer)
             row = _after(queue, row)
     claim = claim_of(best, tl.maximum(rescuer, 0) ^ LAST) | RESCUED
-    tl.atomic_max(claims + places, claim, (best >= 0) & (rescuer >= 0), sem="relaxed")
+    tl.atomic_max(claims + places, claim, valid & (rescuer >= 0), sem="relaxed")
 
 
 def _grid(batch: AnchorsAndBoxes) -> tuple[int, int, int]:
@@ -160,14 +171,15 @@ def _grid(batch: AnchorsAndBoxes) -> tuple[int, int, int]:
     return blocks(anchors, RUN.value), images, shares
 
 
-def hide_anchors(batch: AnchorsAndBoxes, horizontal: bool, threshold: float) -> Tensor:
-    """(B, A) claims: -1 where an ignore region covers more than `threshold` of the anchor."""
+def hide_anchors(
+    batch: AnchorsAndBoxes, horizontal: bool, threshold: float, matches: Tensor, ious: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Ignore each anchor that has no object if a region covers more than `threshold` of it."""
     anchors, boxes, offsets, ignored = batch
-    claims = anchors.new_zeros(batch.shape, dtype=torch.int64)
     if threshold > 0:
-        tensors = anchors, boxes, offsets, ignored.view(torch.int8), claims
+        tensors = anchors, boxes, offsets, ignored.view(torch.int8), matches, ious
         launch(_hide, _grid(batch), *tensors, len(anchors), len(boxes), threshold, horizontal)
-    return claims
+    return matches, ious
 
 
 def match_max_iou(
@@ -179,10 +191,10 @@ def match_max_iou(
     rescue: float,
 ) -> tuple[Tensor, Tensor]:
     anchors, boxes, offsets, ignored = batch
-    claims = hide_anchors(batch, horizontal, ignore_iof)
+    claims = anchors.new_zeros(batch.shape, dtype=torch.int64)
     grid, inputs = _grid(batch), (anchors, boxes, offsets)
     state = claims, offsets.new_zeros(len(boxes)), len(anchors), len(boxes)
     launch(_match, grid, *inputs, ignored.view(torch.int8), *state, horizontal)
     if rescue <= 1:
         launch(_rescue, grid, *inputs, *state, rescue, horizontal)
-    return resolve(claims, positive, negative)
+    return hide_anchors(batch, horizontal, ignore_iof, *resolve(claims, positive, negative))

@@ -2,7 +2,7 @@
 
 Each anchor of each image has an int64, which `atomic_max` raises to the highest claim on it. From
 the top, a claim's bits are RESCUED, BEST, the IoU, and the object's row with its bits flipped, so
-that the first of equal objects wins. The int64 is 0 with no claim, and -1 for a hidden anchor.
+that the first of equal objects wins. The int64 is 0 with no claim.
 """
 
 import torch
@@ -30,8 +30,7 @@ def claim_of(iou: tl.tensor, row: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def iou_of(claim: tl.tensor) -> tl.tensor:
-    bits = ((claim >> 31) & 0x3FFFFFFF).to(tl.int32)
-    return tl.where(claim < 0, -1.0, bits.to(tl.float32, bitcast=True))
+    return ((claim >> 31) & 0x3FFFFFFF).to(tl.int32).to(tl.float32, bitcast=True)
 
 
 @kernel
@@ -49,7 +48,7 @@ def _resolve(
     claim = tl.load(claims + places, valid, 0)
     iou, low = iou_of(claim), (claim & LAST).to(tl.int32)
     closest = tl.where(claim > 0, low ^ LAST, BACKGROUND)
-    unmatched = tl.where((iou >= 0) & (iou < negative), BACKGROUND, NEITHER)
+    unmatched = tl.where(iou < negative, BACKGROUND, NEITHER)
     match = tl.where(claim >= RESCUED, low, tl.where(iou >= positive, closest, unmatched))
     tl.store(matches + places, match, valid)
     tl.store(ious + places, iou, valid)
