@@ -79,6 +79,17 @@ def observe(job: Job, function: Callable[..., Any], *arguments: Any) -> Evidence
     return job.observe(run)
 
 
+@contextmanager
+def _cudnn_without(setting: str) -> Iterator[None]:
+    before = getattr(torch.backends.cudnn, setting)
+    setattr(torch.backends.cudnn, setting, False)
+    try:
+        yield
+    finally:
+        setattr(torch.backends.cudnn, setting, before)
+
+
+@_cudnn_without("benchmark")  # Its search takes seconds, for shapes that never come again.
 def check_eager(job: Job, batch: Any) -> Tolerance:
     """Against the model's own methods in float32. Returns the tolerance for the tiers above."""
     if (sample := job.sample(batch)) is None:
@@ -88,7 +99,7 @@ def check_eager(job: Job, batch: Any) -> Tolerance:
     except Exception:  # some backbones take one size only
         try:
             exact = _exact_reference(job, sample := batch)
-        except Exception as error:  # the plain tier will meet it too, and tell of it
+        except Exception as error:  # most likely the plain tier will meet it too
             raise Inconclusive from error
     if not _is_finite(exact):
         raise Inconclusive
@@ -110,8 +121,7 @@ def check_eager(job: Job, batch: Any) -> Tolerance:
 
 def _exact_reference(job: Job, batch: Any) -> Evidence:
     # cuDNN's float32 is by default as coarse as fp16.
-    on_gpu = job.network.device.type == "cuda"
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext():
+    with _cudnn_without("allow_tf32") if job.network.device.type == "cuda" else nullcontext():
         return observe(job, job.reference, batch)
 
 

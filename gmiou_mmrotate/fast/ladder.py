@@ -67,10 +67,12 @@ class Ladder:
     def __call__(self, batch: Any) -> Any:
         self._steps += 1
         self._follow_the_model()
+        unchecked = None
         while self.tier is not Tier.PLAIN:
             try:
                 results = self._run(batch)
-            except checks.Inconclusive:
+            except checks.Inconclusive as error:
+                unchecked = error.__cause__ and _reason(error.__cause__)
                 break
             except Exception as error:
                 full, reason = isinstance(error, torch.cuda.OutOfMemoryError), _reason(error)
@@ -82,12 +84,15 @@ class Ladder:
                 self._rebuild("its graphs leave no memory for batches of other shapes")
             else:
                 self._drop(reason, Tier.PLAIN if self._tolerance is None else None)
-        if self.tier is Tier.PLAIN:
-            self._announce_tier()
         try:
-            return self.job.plain(batch)
+            results = self.job.plain(batch)
         except torch.cuda.OutOfMemoryError:
             raise GmiouError("the GPU is out of memory: use a smaller batch or size") from None
+        if unchecked:
+            self._drop(f"it cannot be checked: {unchecked}", Tier.PLAIN)
+        if self.tier is Tier.PLAIN:
+            self._announce_tier()
+        return results
 
     def release(self) -> None:
         """Give back the graphs' memory. They are captured and checked again when next needed."""
@@ -142,7 +147,9 @@ class Ladder:
         with checks.traceless(job):
             found = job.summary(replay(*inputs))
         try:
-            checks.compare(found, expected, self._tolerance or {}, "the eager tier")
+            # Among hundreds of audits, rounding alone would exceed the first check's tolerance.
+            loose = {name: 5 * limit for name, limit in (self._tolerance or {}).items()}
+            checks.compare(found, expected, loose, "the eager tier")
             self._doubts = 0
         except checks.Inconclusive:
             pass
@@ -190,7 +197,7 @@ class Ladder:
             )
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: BaseException) -> str:
     if isinstance(error, checks.Disagreement | GmiouError):
         return str(error)
     first_lines = " ".join(str(error).strip().splitlines()[:2])

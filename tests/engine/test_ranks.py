@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from mmengine.config import Config
 
 from gmiou_mmrotate.cli import main
 from gmiou_mmrotate.dota.detections import read_detections
@@ -167,3 +168,39 @@ def test_a_port_that_is_taken_gets_one_line(config, tmp_path):
         port = str(taken.getsockname()[1])
         output = finish(start("dist_train.sh", config, 2, "--work-dir", tmp_path, PORT=port), 1)
     assert "choose another" in output and "Traceback" not in output
+
+
+ASTRAY = """
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from gmiou_mmrotate.fast.network import Network
+
+
+@HOOKS.register_module()
+class Astray(Hook):
+    def before_train_iter(self, runner, **_):
+        if runner.rank and runner.iter == 1:
+            Network.__call__ = None
+            runner.detector.neck.fpn_convs[0].conv.weight.data[0, 1, 2, 0] += 1
+
+    def after_train(self, runner):
+        weights = torch.cat([p.detach().flatten() for p in runner.model.parameters()])
+        torch.save(weights.cpu(), f"{runner.work_dir}/rank{runner.rank}.pt")
+"""
+
+
+def test_ranks_on_different_tiers_and_with_different_weights_end_equal(config, tmp_path):
+    (tmp_path / "astray.py").write_text(ASTRAY)
+    settings = Config.fromfile(config)
+    settings.custom_imports.imports = ["gmiou_mmrotate", "astray"]
+    settings.update(custom_hooks=[dict(type="Astray")], fast=dict(precision="bf16", graph=False))
+    settings.train_cfg.max_epochs, settings.train_dataloader.dataset.indices = 2, 8
+    settings.dump(tmp_path / "mine.py")
+
+    command = "dist_train.sh", tmp_path / "mine.py", 2, "--work-dir", tmp_path / "run"
+    output = finish(start(*command, PYTHONPATH=str(tmp_path)))
+
+    assert output.count("Rank 1: Training step goes from the eager tier to the plain one") == 1
+    assert "The ranks' weights differ at iteration 2" in output
+    assert torch.equal(*(torch.load(tmp_path / "run" / f"rank{rank}.pt") for rank in (0, 1)))

@@ -301,6 +301,12 @@ def test_a_batch_that_shows_nothing_puts_the_check_off(monkeypatch, warned):
     assert fast.step.tier is Tier.PLAIN
 
 
+def test_a_check_that_cannot_run_says_so(monkeypatch, warned):
+    monkeypatch.setattr(Training, "reference", fail(RuntimeError("no reference")))
+    assert run("cpu", batches=BATCHES[:2]).step.tier is Tier.PLAIN
+    assert len(warned) == 1 and "cannot be checked: RuntimeError: no reference" in warned[0]
+
+
 def test_the_check_looks_at_objects_far_from_the_corner():
     fast, wrapper = fast_pair(tiny_model())
     (item,) = random_items([1], size=(64, 1600))
