@@ -108,7 +108,7 @@ class _MissingMmcvOps(MetaPathFinder):
     ) -> ModuleSpec | None:
         if name != "mmcv._ext":
             return None
-        return spec_from_file_location(name, Path(__file__).parent / "ops" / "mmcv_ext.py")
+        return spec_from_file_location(name, Path(__file__).parent / "ops/mmcv_ext/entries.py")
 
 
 def install() -> None:

@@ -72,7 +72,9 @@ def examine() -> Iterator[Finding]:
     yield from packages
     if not any(package.fix for package in packages):
         rebuild = f"install an mmcv built for this torch, or {_STACK}"
-        yield _try("mmcv's ops", _mmcv_ops, rebuild)
+        yield (mmcv_ops := _try("mmcv's ops", _mmcv_ops, rebuild))
+        if not mmcv_ops.fix:
+            yield from _detectors()
         yield _try("Plugin", _plugin, _STACK)
 
 
@@ -167,10 +169,22 @@ def _rotated_ops() -> str:
 
 
 def _mmcv_ops() -> str:
-    extension = import_module("mmcv._ext")
-    if str(extension.__file__).endswith(".py"):
+    from gmiou_mmrotate.ops.mmcv_ext.missing import stand_in_is_used
+
+    if stand_in_is_used():
         return "not compiled; the plugin's stand-in is in use"
-    return f"compiled (CUDA: {extension.get_compiling_cuda_version()})"
+    return f"compiled (CUDA: {import_module('mmcv._ext').get_compiling_cuda_version()})"
+
+
+def _detectors() -> Iterator[Finding]:
+    from gmiou_mmrotate.ops.mmcv_ext.missing import DETECTORS, OTHER_DETECTORS, stand_in_is_used
+
+    if stand_in_is_used():
+        yield Finding("Detectors", ", ".join(DETECTORS))
+        yield Finding("  but not", f"{', '.join(OTHER_DETECTORS)}, which need a compiled mmcv")
+    else:
+        limit = "some have no CPU kernel, such as the IoU loss of FCOS, ATSS and RTMDet-R"
+        yield Finding("Detectors", f"all of MMRotate's, on mmcv's own ops; {limit}")
 
 
 def _plugin() -> str:

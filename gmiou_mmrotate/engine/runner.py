@@ -22,6 +22,7 @@ from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.fast.support import inference_obstacle, training_obstacle
+from gmiou_mmrotate.ops.mmcv_ext.missing import require_ops
 
 _PLAIN_SETTINGS = (
     "model_wrapper_cfg",
@@ -38,6 +39,7 @@ class GMIoURunner(ResumableRunner):
     @classmethod
     def from_cfg(cls, cfg: Config | dict) -> "GMIoURunner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
+        require_ops([cfg.get(name) for name in ("model", "val_evaluator", "test_evaluator")])
         config.settle_classes(cfg)
         config.settle_inputs(cfg)
         return super().from_cfg(cfg)

@@ -52,7 +52,8 @@ def test_a_sound_install(capsys):
     assert status == 0, report
     assert torch.__version__ in report
     assert ("on CUDA" if torch.cuda.is_available() else "Numba on the CPU") in report
-    assert ("stand-in" in report) == sys.modules["mmcv._ext"].__file__.endswith("mmcv_ext.py")
+    stand_in = sys.modules["mmcv._ext"].__file__.endswith("entries.py")
+    assert ("stand-in" in report) == ("R3Det" in report) == ("ReDet, which" in report) == stand_in
 
 
 def test_the_dota_tools_alone_are_a_sound_install(tmp_path):
