@@ -30,7 +30,7 @@ _RECALL_POINTS = np.arange(11) * 0.1
 
 
 @dataclass(frozen=True)
-class Objects:
+class GroundTruth:
     """The labels of all scenes, numbered as the detections that they are compared with."""
 
     scene_ids: np.ndarray
@@ -44,7 +44,7 @@ class Comparison:
     """Detections, best first, each with the object of its class that it overlaps most."""
 
     detections: Detections
-    objects: Objects
+    objects: GroundTruth
     matches: np.ndarray  # -1 for none with an IoU above 0.5
     ious: np.ndarray
     count_difficult: bool
@@ -146,10 +146,10 @@ def _choose_classes(
     return order_classes(chosen)
 
 
-def _gather(labels: Sequence[Labels], classes: Sequence[str], count_difficult: bool) -> Objects:
+def _gather(labels: Sequence[Labels], classes: Sequence[str], count_difficult: bool) -> GroundTruth:
     class_ids = _class_ids([name for scene in labels for name in scene.names], classes)
     kept = class_ids >= 0
-    return Objects(
+    return GroundTruth(
         np.repeat(np.arange(len(labels)), [len(scene.names) for scene in labels])[kept],
         class_ids[kept],
         np.concatenate([scene.polygons for scene in labels])[kept],
