@@ -7,19 +7,22 @@ from torch import Tensor
 
 from gmiou_mmrotate.errors import GmiouError
 
-_HUB = "hf://"
+_HUB, _FILE = "hf://", "model.safetensors"
 SOURCES = [_HUB, r"[^:]*\.safetensors$"]
 
 
 def _download(model: str) -> str:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        return hf_hub_download(model, "model.safetensors")
+        # A download asks the server for news even of a file that it has, and writes to the cache.
+        cached = try_to_load_from_cache(model, _FILE)
+        return cached if isinstance(cached, str) else hf_hub_download(model, _FILE)
     except Exception as error:
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise GmiouError(
-            f"cannot download {model} from huggingface.co ({type(error).__name__}); for a local "
-            "file, pass --cfg-options model.backbone.init_cfg.checkpoint=FILE"
+            f"cannot download {model} from huggingface.co: {cause}. For a local file, pass "
+            "--cfg-options model.backbone.init_cfg.checkpoint=FILE"
         ) from error
 
 
