@@ -161,7 +161,7 @@ def test_editors_see_every_lazy_name():
 def test_slicing_needs_no_torch_and_a_loss_no_openmmlab():
     code = """
 import sys
-import gmiou_mmrotate.inference.slicer, gmiou_mmrotate.inference.writers
+import gmiou_mmrotate.inference.slicer, gmiou_mmrotate.inference.folder
 print("torch" in sys.modules)
 from gmiou_mmrotate import GMIoULoss, RotatedBoxLoss
 print([name for name in sys.modules if name.startswith(("mmengine", "mmcv", "mmdet", "mmrotate"))])

@@ -8,7 +8,16 @@ from typing import Any
 
 from gmiou_mmrotate.errors import GmiouError
 
-_TYPES = dict(data=str, val_data=str, labels=str, size=int, gpus=int, amp=bool, cfg_options=list)
+_TYPES = dict(
+    data=str,
+    val_data=str,
+    labels=str,
+    size=int,
+    gpus=int,
+    amp=bool,
+    count_difficult=bool,
+    cfg_options=list,
+)
 _PATHS = ("data", "val_data", "labels")
 # The remembered --cfg-options that give way to a flag that is given anew.
 _OVERRULED = {

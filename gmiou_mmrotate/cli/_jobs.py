@@ -4,6 +4,8 @@ import argparse
 import inspect
 import logging
 import os
+from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,12 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", help="for logs and results (default: work_dirs/CONFIG)")
     parser.add_argument("--size", type=int, help="side of the network's input, in px")
     parser.add_argument("--labels", help="the scenes' labelTxt, for tiles split by MMRotate")
+    parser.add_argument(
+        "--count-difficult",
+        action="store_true",
+        default=None,
+        help="count difficult objects in the score, as DOTA v1.5 and v2.0 do",
+    )
     parser.add_argument(
         "--gpus", type=int, help="start this many ranks; with no GPU, as CPU processes"
     )
@@ -78,18 +86,23 @@ def apply_job_arguments(cfg: Config, args: argparse.Namespace, evaluator: str) -
         config.set_input_size(cfg, args.size)
     _override(cfg, args.cfg_options)
     cfg.work_dir = work_dir(cfg, args)
-    if args.labels:
+    for name in filter(vars(args).get, ("labels", "count_difficult")):
         if not (metric := config.scene_metric(cfg, evaluator)):
-            raise GmiouError(f"--labels needs a config whose {evaluator} is DOTASceneMetric")
-        metric["labels"] = args.labels
+            flag = name.replace("_", "-")
+            raise GmiouError(f"--{flag} needs a config whose {evaluator} is DOTASceneMetric")
+        metric[name] = getattr(args, name)
 
 
-def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> int:
+def run_job(
+    cfg: Config, args: argparse.Namespace, stages: tuple[str, ...], outputs: Collection[Path] = ()
+) -> int:
+    """The first rank claims the folders `outputs`. In training, the runner claims its own."""
     config.require_data(cfg, stages)
-    if "train" in stages and args.launcher == "none" and os.environ.get("NODE_RANK", "0") == "0":
-        # The runner holds the claim. Tried here, a second run is refused before it writes a log.
-        with claim(Path(cfg.work_dir)):
-            pass
+    if args.launcher == "none" and os.environ.get("NODE_RANK", "0") == "0":
+        # Tried here, a second run is refused before it writes a log.
+        for folder in [Path(cfg.work_dir)] if "train" in stages else outputs:
+            with claim(folder):
+                pass
     if args.gpus is not None and args.launcher == "none":
         # Found here, a fault is told once and not by every rank.
         config.settle_classes(cfg)
@@ -97,8 +110,10 @@ def run_job(cfg: Config, args: argparse.Namespace, stages: tuple[str, ...]) -> i
         return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
     # On a full disk, logging would print a traceback for each line that it cannot write.
     logging.raiseExceptions = False
-    with as_a_rank(args.launcher != "none", args.parent):
+    with as_a_rank(args.launcher != "none", args.parent), ExitStack() as claims:
         runner = build_runner(cfg)
+        for folder in outputs if runner.rank == 0 else ():
+            claims.enter_context(claim(folder))
         runner.flags = getattr(args, "flags", {})
         getattr(runner, args.command)()
     return 0

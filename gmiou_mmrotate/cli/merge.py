@@ -10,7 +10,7 @@ from gmiou_mmrotate.dota.merge import MERGE_IOU, merge_tiles
 from gmiou_mmrotate.dota.other_detectors import refuse_fractions
 from gmiou_mmrotate.dota.submission import write_submission
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.files import claim
+from gmiou_mmrotate.outputs import spare_inputs, staged
 
 
 def fraction(argument: str) -> float:
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="DIR",
-        help="folder for the scenes' detections; its Task1_*.txt files are replaced",
+        help="folder for the scenes' detections; earlier ones move to before_TIME/ in it",
     )
     parser.add_argument(
         "--iou", type=fraction, default=MERGE_IOU, help="NMS threshold (default: %(default)s)"
@@ -63,20 +63,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     inputs = class_files(args.detections)
-    folders = {args.detections, *(path.resolve().parent for path in inputs)}
-    if (out := args.out.resolve()).exists() and any(map(out.samefile, folders)):
-        raise GmiouError(f"--out {args.out} holds the tile detections: name another folder")
+    spare_inputs([args.detections, *(path.resolve().parent for path in inputs)], [args.out])
+    if any(args.out.glob("json/*.json")) and class_files(args.out):
+        raise GmiouError(f"--out {args.out} holds the results of gmiou predict: name another")
     if args.zip and args.zip.suffix.lower() != ".zip":
         raise GmiouError(f"--zip {args.zip} must end in .zip")
     known = _scene_names(args.scenes) if args.scenes else set()
     tiles = read_detections(args.detections)
     refuse_fractions(tiles)
     scenes = merge_tiles(tiles, args.iou, scenes=known, plain_nms=args.plain_nms)
-    with claim(args.out):
-        write_detections(scenes, args.out)
+    with staged(args.out, "merge") as stage:
+        write_detections(scenes, stage.path)
+        stage.replace(class_files(args.out))
     print(
         f"Merged {len(tiles):,} detections into {len(scenes):,} "
-        f"on {len(scenes.images):,} scene(s): {args.out}"
+        f"on {len(scenes.images):,} scene(s): {args.out}",
+        *stage.notes(),
+        sep="\n",
     )
     if args.zip:
         write_submission(scenes, args.zip, scenes=set(scenes.images))

@@ -1,7 +1,10 @@
 """`gmiou predict`"""
 
+import json
 import sys
+import zlib
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,14 +15,18 @@ from tqdm import tqdm
 from gmiou_mmrotate.cli._checkpoints import add_checkpoint_arguments, import_custom_modules
 from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
-from gmiou_mmrotate.dota.detections import Detections, write_detections
+from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.inference.folder import PredictionFolder
+from gmiou_mmrotate.inference.sources import left_out, list_images
 from gmiou_mmrotate.inference.tiler import Prediction
-from gmiou_mmrotate.inference.writers import OutputFolder, left_out, name_images
+from gmiou_mmrotate.outputs import staged
 from gmiou_mmrotate.parallel import map_ahead
 
 _PROGRESS = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} images [{elapsed}<{remaining}]"
+# Besides the checkpoint, these decide the detections by more than rounding.
+_SETTINGS = ("min_score", "gap", "rates", "merge_iou", "bands", "range")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -56,60 +63,80 @@ def _detector(args: Namespace) -> Any:
         raise GmiouError(str(error)) from None
 
 
-def _save(
-    out: OutputFolder, item: tuple[tuple[str, Path], Prediction]
-) -> tuple[Detections | None, list[str], GmiouError | None]:
-    """The detections if they were saved, what to tell of the image, and its fault."""
+def _settings(args: Namespace) -> dict[str, Any]:
+    checksum = 0
+    with args.checkpoint.expanduser().open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    options = {name: getattr(args, name) for name in _SETTINGS}
+    return json.loads(json.dumps({"checkpoint_crc32": f"{checksum:08x}", **options}))
+
+
+def _write(
+    out: PredictionFolder, item: tuple[tuple[str, Path], Prediction]
+) -> tuple[list[str], GmiouError | None]:
+    """What to tell of the image, and its fault."""
     (name, path), prediction = item
     if prediction.error:
-        return None, [], prediction.error
+        return [], prediction.error
     found = replace(prediction.detections, images=[name])
-    prediction = replace(prediction, name=name, detections=found)
     notes = [f"{path}: {prediction.conversion}"] if prediction.conversion else []
     if empty := prediction.empty_tiles:
         notes.append(f"{path}: {empty:,} of {prediction.tiles:,} tile(s) have no data")
     if name != path.stem:
         notes.append(f"{path} is saved as {name}, since another image has its name")
-    saved = None
     try:
-        out.write(prediction, path)
-        saved = found
-        notes += out.write_geojson(prediction, path)
+        return notes + out.write(replace(prediction, name=name, detections=found), path), None
     except GmiouError as error:
-        return saved, notes, error
-    return saved, notes, None
+        return notes, error
 
 
-def run(args: Namespace) -> None:
-    images = name_images(args.images)
-    for line in left_out(args.images):
-        print(line)
-    detector = _detector(args)
-    out = OutputFolder(args.out, args.draw_score)
-    out.prepare(images, [args.checkpoint, *images.values()])
-    done, faults = [], 0
+def _detect(detector: Any, images: dict[str, Path], out: PredictionFolder, pictures: bool) -> int:
+    """Returns how many images failed."""
+    faults = 0
     with tqdm(total=len(images), bar_format=_PROGRESS, leave=False, disable=None) as bar:
         predictions = detector.predict(
             images.values(),
-            previews=not args.no_pictures,
+            previews=pictures,
             # A hair less, as tqdm warns if rounding takes it past the total.
             on_tile=lambda image: bar.update((1 - 1e-9) / image.tiles),
         )
         items = zip(images.items(), predictions, strict=True)
-        for found, notes, fault in map_ahead(partial(_save, out), items, detector.threads):
-            done += [] if found is None else [found]
-            for note in notes:
-                bar.write(note)
-            if fault:
-                faults += 1
-                bar.write(f"gmiou: {fault}", sys.stderr)
-    if done:
-        everything = Detections.concatenate(done)
-        write_detections(everything, args.out)
-        likely = (everything.scores >= args.draw_score).sum()
-        print(
-            f"{args.out}: {len(everything):,} detections in {len(done):,} image(s), "
-            f"{likely:,} of them with a score of {args.draw_score:g} or more"
-        )
+        with closing(map_ahead(partial(_write, out), items, detector.threads)) as results:
+            for notes, fault in results:
+                for note in notes:
+                    bar.write(note)
+                if fault:
+                    faults += 1
+                    bar.write(f"gmiou: {fault}", sys.stderr)
+                out.save_if_due()
+    return faults
+
+
+def _report(out: PredictionFolder, args: Namespace) -> None:
+    found = Detections.concatenate(out.saved.values())
+    print(
+        f"{args.out}: {len(found):,} detections in {len(out.saved):,} image(s), "
+        f"{(found.scores >= args.draw_score).sum():,} of them with a score of "
+        f"{args.draw_score:g} or more",
+        *out.notes(),
+        sep="\n",
+    )
+
+
+def run(args: Namespace) -> None:
+    paths = list_images(args.images)
+    for line in left_out(args.images):
+        print(line)
+    with staged(args.out, "predict") as stage:
+        detector = _detector(args)
+        out = PredictionFolder(stage, detector.classes, _settings(args), args.draw_score)
+        images = out.admit(paths, args.checkpoint)
+        try:
+            faults = _detect(detector, images, out, not args.no_pictures)
+        finally:  # Ctrl-C keeps the images that are done.
+            out.save()
+            if out.saved:
+                _report(out, args)
     if faults:
         raise GmiouError(f"{faults:,} of {len(images):,} image(s) failed, as named above")

@@ -12,6 +12,7 @@ from gmiou_mmrotate.checkpoints.format import (
 from gmiou_mmrotate.cli._faults import config_faults
 from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run_job
 from gmiou_mmrotate.engine import config
+from gmiou_mmrotate.outputs import spare_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for detections and scores or the submission (default: WORK_DIR/test); "
         "a name ending in .pkl gets MMRotate's dump as well",
     )
-    parser.add_argument("--show", action="store_true", help="show each image's detections")
-    parser.add_argument("--show-dir", help="save those pictures under this folder")
+    parser.add_argument(
+        "--show", action="store_true", help="show each image's labels and detections"
+    )
+    parser.add_argument("--show-dir", help="save those pictures in this folder")
     parser.add_argument("--wait-time", type=float, default=2, help="seconds between pictures")
     add_job_arguments(parser)
 
@@ -47,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
         config.set_data(cfg, "test", args.data)
     apply_job_arguments(cfg, args, "test_evaluator")
     cfg.load_from, cfg.resume = args.checkpoint, False
-    config.set_test_output(cfg, args.out)
+    spare_inputs([Path(args.checkpoint), Path(args.config)], [Path(args.out)] if args.out else [])
+    folders = config.set_test_output(cfg, args.out)
     if args.show or args.show_dir:
         config.draw_test_images(cfg, args.show, args.show_dir, args.wait_time)
-    return run_job(cfg, args, ("test",))
+    folders += [Path(args.show_dir)] if args.show_dir else []
+    return run_job(cfg, args, ("test",), {folder.resolve() for folder in folders})

@@ -9,6 +9,7 @@ from mmengine.logging import print_log
 
 from gmiou_mmrotate.datasets.classes import check_classes, folder_classes
 from gmiou_mmrotate.datasets.transforms import LoadScene
+from gmiou_mmrotate.dota.bands import AUTOMATIC
 from gmiou_mmrotate.dota.folders import DataFolder, open_folder
 from gmiou_mmrotate.dota.framing import (
     MAX_SHRINK,
@@ -70,6 +71,10 @@ class DOTAFolderDataset(BaseDataset):
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
         items = self._images()
+        if self.test_mode:
+            bands = {item["img_path"]: item["bands"] for item in items if "bands" in item}
+            bands = {path: chosen for path, chosen in bands.items() if chosen != AUTOMATIC}
+            self._metainfo.update(tiled=bool(folder.tile_sizes), failed=folder.failed, bands=bands)
         class_ids = {name.casefold(): index for index, name in enumerate(classes)}
         labels = {name: read_labels(path, classes) for name, path in folder.labels.items()}
         training_on_tiles = folder.tile_sizes and not self.test_mode

@@ -78,6 +78,11 @@ class Detections:
             polygons=self.polygons[rows],
         )
 
+    def on_data(self, valid: np.ndarray) -> "Detections":
+        """Those whose centre has data, given that for each pixel of their one image."""
+        x, y = self.polygons.mean(1).clip(0, np.subtract(valid.shape[::-1], 1)).astype(int).T
+        return self.select(valid[y, x])
+
     @staticmethod
     def empty(classes: Sequence[str] = ()) -> "Detections":
         return Detections([], list(classes), *np.zeros((4, 0)))

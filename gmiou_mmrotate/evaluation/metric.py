@@ -2,29 +2,25 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
-from gmiou_mmrotate.dota.detections import Detections, write_detections
+from gmiou_mmrotate.dota.detections import Detections, class_files, write_detections
 from gmiou_mmrotate.dota.labels import Labels, read_label_folder
 from gmiou_mmrotate.dota.merge import merge_tiles
-from gmiou_mmrotate.dota.scoring import score
+from gmiou_mmrotate.dota.scoring import Scores, score
 from gmiou_mmrotate.dota.submission import write_submission
+from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.evaluation.samples import tested_detections
 from gmiou_mmrotate.files import write_atomically
-from gmiou_mmrotate.functional.boxes import corners
+from gmiou_mmrotate.outputs import Stage
 
-
-def to_detections(image: str, classes: Sequence[str], found: Any) -> Detections:
-    """One image's predicted `bboxes`, `scores` and `labels`."""
-    labels, boxes = found["labels"].cpu(), found["bboxes"]
-    polygons = corners(getattr(boxes, "tensor", boxes).cpu().double())
-    columns = torch.zeros_like(labels), labels, found["scores"].cpu(), polygons
-    return Detections([image], list(classes), *(column.numpy() for column in columns))
+_TILES, _SCENES, _SCORES, _SUBMISSION = "tiles", "scenes", "metrics.json", "submission.zip"
 
 
 class DOTASceneMetric(BaseMetric):
@@ -34,9 +30,10 @@ class DOTASceneMetric(BaseMetric):
         labels: The folder of the scenes' own labels. A split by `gmiou split` brings them along;
             one by MMRotate does not.
         out_dir: Where to write `tiles/`, `scenes/`, and `metrics.json` or, for data with no
-            labels, `submission.zip`.
+            labels, `submission.zip`. Earlier results that differ move to `before_TIME/` in it.
         merge_iou: The threshold of the NMS across tiles.
         ap_rule: `"11-point"`, as DOTA's server has it, or `"area"`.
+        count_difficult: Count difficult objects like any other, as DOTA v1.5 and v2.0 do.
     """
 
     default_prefix = "dota"
@@ -48,10 +45,12 @@ class DOTASceneMetric(BaseMetric):
         merge_iou: float = 0.1,
         ap_rule: str = "11-point",
         prefix: str | None = None,
+        count_difficult: bool = False,
     ) -> None:
         # "gpu" gathers through the process group, so the ranks need no folder in common.
         super().__init__(collect_device="gpu", prefix=prefix)
         self.labels, self.merge_iou, self.ap_rule = labels, merge_iou, ap_rule
+        self.count_difficult = count_difficult
         self.out_dir = Path(out_dir) if out_dir else None
         self._scene_labels: dict[str, Labels] | None = None
 
@@ -76,38 +75,59 @@ class DOTASceneMetric(BaseMetric):
                 "gmiou test on this one to write a submission"
             )
         else:
-            print_log(f"No labels, so no mAP: writing {self.out_dir / 'submission.zip'}", "current")
+            print_log(f"No labels, so no mAP: writing {self.out_dir / _SUBMISSION}", "current")
         if self.out_dir:
-            for name in ("tiles", "scenes"):
-                (self.out_dir / name).mkdir(parents=True, exist_ok=True)
+            self.out_dir.mkdir(parents=True, exist_ok=True)
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        classes = self.dataset_meta["classes"]
         for sample in data_samples:
-            name = Path(sample["img_path"]).stem
-            self.results.append(to_detections(name, classes, sample["pred_instances"]))
+            found = sample["pred_instances"]
+            self.results.append(tested_detections(sample["img_path"], found, self.dataset_meta))
 
     def compute_metrics(self, results: list[Detections]) -> dict[str, float]:
         on_tiles = Detections.concatenate(results)
+        unsplit = () if self.dataset_meta.get("tiled", True) else set(on_tiles.images)
+        on_scenes = merge_tiles(on_tiles, self.merge_iou, scenes=self._scene_labels or unsplit)
         if self.out_dir:
-            write_detections(on_tiles, self.out_dir / "tiles")
-        on_scenes = merge_tiles(on_tiles, self.merge_iou, scenes=self._scene_labels or ())
-        if self.out_dir:
-            write_detections(on_scenes, self.out_dir / "scenes")
-        if self._scene_labels is None:
-            if self.out_dir:
-                zip_path = self.out_dir / "submission.zip"
-                write_submission(on_scenes, zip_path, scenes=set(on_scenes.images))
+            scores = self._save(on_tiles, on_scenes, self.out_dir)
+        else:
+            scores = self._score(on_scenes)
+        if not scores:
             return {}
-        # A label folder may cover more scenes than were tested.
-        tested = set(on_scenes.images)
-        labels = {name: image for name, image in self._scene_labels.items() if name in tested}
-        scores = score(on_scenes, labels, self.ap_rule)
-        print_log(f"\n{scores.table()}", "current")
         summary = scores.to_json()
-        if self.out_dir:
-            write_atomically(self.out_dir / "metrics.json", json.dumps(summary, indent=2) + "\n")
         return {
             "mAP": summary["AP50"],
             **{key: summary[key] for key in ("AP50", "AP75", "AP50:95")},
         }
+
+    def _score(self, on_scenes: Detections) -> Scores | None:
+        if not (labels := self._scene_labels):
+            return None
+        scores = score(on_scenes, labels, self.ap_rule, count_difficult=self.count_difficult)
+        if lost := [name for name in self.dataset_meta.get("failed", ()) if name not in labels]:
+            note = f"Not scored: {some_of(lost)}, which failed to split and left no labels."
+            scores = replace(scores, notes=[*scores.notes, note])
+        print_log(f"\n{scores.table()}", "current")
+        return scores
+
+    def _save(self, on_tiles: Detections, on_scenes: Detections, out: Path) -> Scores | None:
+        folders = filter(Path.is_dir, (out / _TILES, out / _SCENES))
+        earlier = [path for folder in folders for path in class_files(folder)]
+        earlier += [out / _SCORES, out / _SUBMISSION]
+        with Stage(out, "test") as stage:
+            write_detections(on_tiles, stage.path / _TILES)
+            write_detections(on_scenes, stage.path / _SCENES)
+            try:
+                if scores := self._score(on_scenes):
+                    text = json.dumps(scores.to_json(), indent=2) + "\n"
+                    write_atomically(stage.path / _SCORES, text)
+                else:
+                    scenes = set(on_scenes.images)
+                    write_submission(on_scenes, stage.path / _SUBMISSION, scenes=scenes)
+            except GmiouError:
+                stage.replace(earlier)  # A fault in the labels or names spares the detections.
+                raise
+            stage.replace(earlier)
+        for note in stage.notes():
+            print_log(note, "current")
+        return scores

@@ -11,7 +11,7 @@ from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.evaluation.metric import to_detections
+from gmiou_mmrotate.evaluation.samples import to_detections
 from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.inference.slicer import Slicer

@@ -23,6 +23,7 @@ from gmiou_mmrotate.files import write_atomically
 from gmiou_mmrotate.models.head import GMIoURetinaHead
 from gmiou_mmrotate.models.overrides import overridden
 from gmiou_mmrotate.models.postprocess import Thresholds
+from gmiou_mmrotate.outputs import spare_inputs
 
 FORMAT = 1
 OPSET = 18
@@ -60,8 +61,7 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
     Returns a line on each of its inputs and outputs, as the file also has them.
     """
     out = Path(out)
-    if out.exists() and out.samefile(checkpoint):
-        raise GmiouError(f"{out} is the checkpoint itself: give --out another name")
+    spare_inputs([Path(checkpoint)], [out])
     model, description = load_model(checkpoint)
     skipped = inference_obstacle(model) or overridden(
         model.bbox_head, GMIoURetinaHead, ["predict_by_feat"]

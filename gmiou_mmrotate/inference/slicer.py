@@ -84,7 +84,8 @@ class Slicer:
                     parts = []
                     yield step
                 else:
-                    parts.append(_on_data(next(found), step.valid))
+                    part = next(found)
+                    parts.append(part if step.valid is None else part.on_data(step.valid))
                     if on_tile:
                         on_tile(step.of)
 
@@ -92,14 +93,6 @@ class Slicer:
         merged = merge_tiles(prediction.detections, self._merge_iou)
         ranked = merged.select((-merged.scores).argsort(kind="stable"))
         return replace(prediction, detections=replace(ranked, images=[prediction.name]))
-
-
-def _on_data(found: Detections, valid: np.ndarray | None) -> Detections:
-    """A tile's detections, without those whose centre has no data."""
-    if valid is None:
-        return found
-    x, y = found.polygons.mean(1).clip(0, np.subtract(valid.shape[::-1], 1)).astype(int).T
-    return found.select(valid[y, x])
 
 
 def _batched(steps: Iterable[Tile | Prediction], size: int) -> Iterator[list[Tile | Prediction]]:

@@ -8,7 +8,7 @@ import torch
 from mmdet.structures import DetDataSample
 
 from gmiou_mmrotate import Detector, cli, ops
-from gmiou_mmrotate.checkpoints.format import write_checkpoint
+from gmiou_mmrotate.checkpoints.format import read_checkpoint, write_checkpoint
 from gmiou_mmrotate.checkpoints.loading import load_model
 from gmiou_mmrotate.dota.synthetic import draw_scene
 from tests.stored import CLASSES, random_checkpoint, save_tiny
@@ -57,10 +57,21 @@ def test_onnxruntime_alone_reproduces_the_model(folder):
         torch.testing.assert_close(boxes[kept], expected.bboxes, atol=1e-2, rtol=0)
 
 
-def test_the_manuals_examples_that_need_a_checkpoint(folder, monkeypatch, pytestconfig):
+@pytest.mark.parametrize("tiled", [True, False])
+def test_the_manuals_examples_that_need_a_checkpoint(
+    folder, tmp_path, monkeypatch, pytestconfig, tiled
+):
     page = (pytestconfig.rootpath / "docs" / "predict.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(folder)
-    cv2.imwrite("scene.png", draw_scene(np.random.default_rng(0), SIZE)[0][:70])
+    monkeypatch.chdir(tmp_path)
+    # The same network for tiles of 160 px, so that the image must be both padded and scaled.
+    framing, checkpoint = dict(tile_size=160, tiled=tiled), read_checkpoint(folder / "model.pth")
+    checkpoint["gmiou"].update(framing)
+    write_checkpoint(checkpoint, tmp_path / "model.pth")
+    exported = onnx.load(folder / "model.onnx")
+    for entry in filter(lambda entry: entry.key in framing, exported.metadata_props):
+        entry.value = json.dumps(framing[entry.key])
+    onnx.save(exported, "model.onnx")
+    cv2.imwrite("scene.png", draw_scene(np.random.default_rng(0), 160)[0][:128])
     names = {}
     for example in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
         exec(example, names)
@@ -74,4 +85,4 @@ def test_the_checkpoint_is_not_overwritten(tmp_path, capsys):
     path = save_tiny(tmp_path)
     before = path.read_bytes()
     assert cli.main(["export", str(path), "--out", str(path)]) == 1
-    assert "checkpoint itself" in capsys.readouterr().err and path.read_bytes() == before
+    assert "read and written" in capsys.readouterr().err and path.read_bytes() == before

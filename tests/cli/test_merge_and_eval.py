@@ -102,6 +102,16 @@ def test_pieces_are_joined_unless_plain_nms_is_asked_for(options, right, ap):
     assert json.loads(Path("s.json").read_text())["AP75"] == ap
 
 
+def test_a_second_merge_keeps_the_first_unless_it_is_the_same():
+    merge = ["merge", "tiles", "--out", "scenes"]
+    assert main(merge) == main(merge) == 0 and not list(Path("scenes").glob("before_*"))
+    first = Path("scenes/Task1_ship.txt").read_text()
+    Path("tiles/Task1_ship.txt").rename("tiles/Task1_plane.txt")
+    assert main(merge) == 0
+    assert read_detections("scenes").classes == ["plane"]
+    assert [path.read_text() for path in Path("scenes").glob("before_*/*")] == [first]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -123,7 +123,7 @@ def test_no_input_is_overwritten(predict, tmp_path, capsys):
     (tmp_path / "link").symlink_to(tmp_path)
     before = source.read_bytes()
     assert predict(source, out=tmp_path / "link") == 1
-    assert "would be overwritten" in capsys.readouterr().err
+    assert "both read and written" in capsys.readouterr().err
     assert predict(source.parent, out=source.parent) == 0
     assert source.read_bytes() == before
 

@@ -38,12 +38,12 @@ def test_flags_alone_train_and_test_on_ones_own_data(run, tiny_data, tmp_path):
     assert description.classes == ["barge", "building", "truck"]
     assert description.framing == Framing(128, 160, tiled=False)
 
-    flags = ["--data", tiny_data / "scenes" / "val", "--work-dir", tmp_path, "--show-dir", "shown"]
+    flags = ["--data", tiny_data / "scenes" / "val", "--work-dir", tmp_path]
     assert gmiou("test", *run, *flags, "--out", tmp_path / "dump.pkl") == 0
 
     scores = json.loads((tmp_path / "test" / "metrics.json").read_text())
     assert set(scores["per_class"]) == set(description.classes)
-    assert len(list(tmp_path.glob("*/shown/*.png"))) == 3 and (tmp_path / "dump.pkl").exists()
+    assert (tmp_path / "dump.pkl").exists()
 
 
 def test_a_config_in_the_work_folder_is_left_as_it_is(run):

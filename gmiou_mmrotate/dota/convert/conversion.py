@@ -9,7 +9,7 @@ import numpy as np
 
 from gmiou_mmrotate.dota.convert.formats import FORMATS, LabelFormat
 from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample, UnknownFormatError, class_list
-from gmiou_mmrotate.dota.convert.output import staged
+from gmiou_mmrotate.dota.convert.output import filling
 from gmiou_mmrotate.dota.folders import walk
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.dota.labels import Labels, all_upright, classes_of
@@ -39,7 +39,7 @@ def convert(
     source that lacks them or a result that needs them.
     """
     _check_outside(out, source)
-    with staged(out) as stage:
+    with filling(out) as stage:
         files = [source] if source.is_file() else walk(source)
         try:
             given = _recognise(source, files, source_format)

@@ -2,55 +2,22 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from gmiou_mmrotate.dota.convert.label_set import Sample
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.files import PARTIAL_SUFFIX, claim
+from gmiou_mmrotate.outputs import staged
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """Claim `out`, which must be new or empty, and fill it with what the block writes aside.
-
-    The folder that is yielded lies inside `out`, since that may be a mount point.
-    """
-    made = [folder for folder in (out, *out.parents) if not folder.exists()]
-    stage = out / f".convert{PARTIAL_SUFFIX}"
-    try:
-        with claim(out):
-            if any(not path.name.startswith(".") for path in out.iterdir()):
-                raise GmiouError(f"{out} is not empty: choose a new output folder")
-            shutil.rmtree(stage, ignore_errors=True)  # what a killed conversion left
-            try:
-                stage.mkdir()
-                yield stage
-                _move_all(stage, out)
-            finally:
-                shutil.rmtree(stage, ignore_errors=True)
-    except BaseException as error:
-        for folder in made:
-            with suppress(OSError):
-                folder.rmdir()
-        # A full disk's error names no file, or one that is gone by now.
-        if isinstance(error, OSError) and (
-            not error.filename or stage.name in f"{error.filename}{error.filename2}"
-        ):
-            error.filename = str(out)
-        raise
-
-
-def _move_all(stage: Path, out: Path) -> None:
-    paths = list(stage.iterdir())
-    try:
-        for path in paths:
-            path.rename(out / path.name)
-    except BaseException:
-        for path in paths:
-            if not path.exists():
-                (out / path.name).rename(path)
-        raise
+def filling(out: Path) -> Iterator[Path]:
+    """Fill `out`, which must be new or empty, with what the block writes to the yielded folder."""
+    with staged(out, "convert") as stage:
+        if any(not path.name.startswith(".") for path in out.iterdir()):
+            raise GmiouError(f"{out} is not empty: choose a new output folder")
+        yield stage.path
+        stage.publish([Path(path.name) for path in stage.path.iterdir()])
 
 
 def copy_image(sample: Sample, folder: Path) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gmiou_mmrotate.dota.folders import IMAGES, SCENE_LABELS, TILE_LABELS
+from gmiou_mmrotate.dota.labels import read_labels
 from gmiou_mmrotate.dota.manifest import MANIFEST, Manifest, read_manifest
-from gmiou_mmrotate.dota.text import some_of
+from gmiou_mmrotate.dota.text import check_file_name, some_of
 from gmiou_mmrotate.dota.tiles import parse_tile_name
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.files import PARTIAL_SUFFIX
+from gmiou_mmrotate.files import PARTIAL_SUFFIX, write_atomically
+from gmiou_mmrotate.outputs import spare_inputs
 
 _FOLDERS = (IMAGES, TILE_LABELS, SCENE_LABELS)
 _WAY_OUT = "choose another output folder, or delete this one"
@@ -48,7 +50,7 @@ def _check_earlier_run(
     ]
     if differences:
         raise GmiouError(f"{out} holds tiles made with {'; '.join(differences)}: {_WAY_OUT}")
-    if others := sorted(present.keys() - (earlier.sources.keys() & scenes)):
+    if others := sorted(present.keys() - earlier.failed.keys() - (earlier.sources.keys() & scenes)):
         raise GmiouError(f"{out} holds tiles of other scenes ({some_of(others)}): {_WAY_OUT}")
     return earlier
 
@@ -57,17 +59,14 @@ def begin(
     out: Path, settings: Mapping[str, Any], sources: dict[str, str], inputs: Collection[Path]
 ) -> Manifest:
     """Mark the folder unfinished. Every tile left in it is then one that need not be made again."""
-    own = {(out / name).resolve() for name in _FOLDERS}
-    if inside := [folder for folder in inputs if folder.resolve() in own]:
-        raise GmiouError(f"{inside[0]} is both read and written: choose another output folder")
+    spare_inputs(inputs, [out / name for name in _FOLDERS])
     manifest = Manifest(json.loads(json.dumps(settings)), sources=sources)
     if earlier := _check_earlier_run(out, manifest.settings, sources):
         # Stale tiles go before their new source is recorded, in case this run is killed too.
         earlier.complete = False
         earlier.write(out)
-        _remove_scenes(
-            out, [name for name in sources if sources[name] != earlier.sources.get(name)]
-        )
+        changed = [name for name in sources if sources[name] != earlier.sources.get(name)]
+        _remove_scenes(out, {*changed, *earlier.failed})
     manifest.write(out)
     for pattern in (f".{MANIFEST}.", *(f"{name}/." for name in _FOLDERS)):
         for path in out.glob(f"{pattern}*{PARTIAL_SUFFIX}"):
@@ -75,7 +74,14 @@ def begin(
     return manifest
 
 
-def finish(out: Path, manifest: Manifest) -> None:
+def finish(out: Path, manifest: Manifest, labels: Mapping[str, Path]) -> None:
+    """Of a scene that failed, only its labels stay, so that scoring counts its objects missed."""
     _remove_scenes(out, manifest.failed)
+    for name in manifest.failed.keys() & labels.keys():
+        try:
+            read_labels(labels[check_file_name(name, "image")])
+        except (GmiouError, OSError):
+            continue
+        write_atomically(out / SCENE_LABELS / f"{name}.txt", labels[name].read_bytes())
     manifest.complete = True
     manifest.write(out)

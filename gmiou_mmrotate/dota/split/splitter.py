@@ -19,7 +19,7 @@ from gmiou_mmrotate.dota.folders import IMAGES, SCENE_LABELS, TILE_LABELS, DataF
 from gmiou_mmrotate.dota.images import Scene, open_scene
 from gmiou_mmrotate.dota.labels import format_labels, read_labels
 from gmiou_mmrotate.dota.split import resuming
-from gmiou_mmrotate.dota.split.tile_files import write_tile
+from gmiou_mmrotate.dota.split.tile_files import with_mask, write_tile
 from gmiou_mmrotate.dota.split.tile_labels import label_tiles
 from gmiou_mmrotate.dota.split.tiling import Tiling
 from gmiou_mmrotate.dota.text import check_file_name
@@ -94,7 +94,7 @@ def split_files(
             cutter = _Cutter(files, out, tiling, compress, bar, summary)
             cutter.cut_all(plans, workers or default_workers(), memory)
         manifest.conversions, manifest.failed = summary.conversions, summary.failed
-        resuming.finish(out, manifest)
+        resuming.finish(out, manifest, files.labels)
     return summary
 
 
@@ -193,7 +193,10 @@ class _Cutter:
             elif size := _size(image):  # A power cut can leave a renamed file empty.
                 counts.update(tiles=1, reused=1, bytes=size)
             else:
-                yield image, scene.read(window, self.tiling.padding)
+                pixels = scene.read(window, self.tiling.padding)
+                if scene.masked and image.suffix == ".png":
+                    pixels = with_mask(pixels, scene.valid(*scene.clip(window)))
+                yield image, pixels
             self.bar.update()
 
 

@@ -10,6 +10,7 @@ from mmengine.hooks import CheckpointHook
 
 from gmiou_mmrotate.engine.hooks.record import FLAGS, saved_config
 from gmiou_mmrotate.files import PARTIAL_SUFFIX
+from gmiou_mmrotate.outputs import shelve
 
 _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth")
 
@@ -97,12 +98,7 @@ class SafeCheckpointHook(CheckpointHook):
         steps = _numbered(folder, self.filename_tmpl)
         others = [path for path, step in steps.items() if step > start or not goes_on]
         if others := others + ([] if goes_on else list(folder.glob("best_*.pth"))):
-            shelf = folder / f"before_{runner.timestamp}"
-            while shelf.exists():
-                shelf = shelf.with_name(shelf.name + "_")
-            shelf.mkdir()
-            for path in (*others, *folder.glob("last_checkpoint")):
-                path.rename(shelf / path.name)
+            shelf = shelve(folder, [*others, *folder.glob("last_checkpoint")])
             for path in filter(Path.exists, (folder / FLAGS, saved_config(runner))):
                 shutil.copy(path, shelf)
             runner.logger.warning(f"The checkpoints of an earlier run are now in {shelf}")

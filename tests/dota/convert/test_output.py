@@ -63,14 +63,14 @@ def test_a_second_conversion_into_a_busy_folder_is_refused(monkeypatch, capsys):
 
 
 def test_a_stop_between_two_subsets_leaves_neither(monkeypatch):
-    rename = Path.rename
+    rename = shutil.move
 
     def rename_one(path, target):
         if target.parent.name == "out" and any(Path("out").glob("[!.]*")):
             raise KeyboardInterrupt
         rename(path, target)
 
-    monkeypatch.setattr(Path, "rename", rename_one)
+    monkeypatch.setattr(shutil, "move", rename_one)
     assert convert({**ULTRALYTICS, "d.yaml": NAMES}) == 130
     assert not Path("out").exists()
 

@@ -1,0 +1,30 @@
+"""From what a model predicts for an image to `Detections`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gmiou_mmrotate.dota.bands import AUTOMATIC
+from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.functional.boxes import corners
+
+
+def to_detections(image: str, classes: Sequence[str], found: Any) -> Detections:
+    """One image's predicted `bboxes`, `scores` and `labels`."""
+    labels, boxes = found["labels"].cpu(), found["bboxes"]
+    polygons = corners(getattr(boxes, "tensor", boxes).cpu().double())
+    columns = torch.zeros_like(labels), labels, found["scores"].cpu(), polygons
+    return Detections([image], list(classes), *(column.numpy() for column in columns))
+
+
+def tested_detections(path: str, found: Any, dataset_meta: Mapping[str, Any]) -> Detections:
+    """Those of a data set's image. In our own data set, none is left where it has no data."""
+    detections = to_detections(Path(path).stem, dataset_meta["classes"], found)
+    if len(detections) and "bands" in dataset_meta:
+        with open_scene(path, dataset_meta["bands"].get(path, AUTOMATIC)) as scene:
+            if scene.masked:
+                return detections.on_data(scene.valid(0, 0, scene.width, scene.height))
+    return detections
