@@ -174,3 +174,17 @@ def test_a_pile_on_a_seam_takes_no_quadratic_memory(right, monkeypatch):
     tracemalloc.stop()
     assert len(found) == 1 and ious([box(left, 485, right, 515)], found.polygons) > 0.9
     assert peak < 2000 * count
+
+
+def test_the_order_of_the_tiles_changes_nothing():
+    rng, grid, count = np.random.default_rng(0), windows(220, 220, size=96, gap=40), 800
+    shapes = rng.uniform((0, 0, 20, 8, 0), (96, 96, 90, 40, np.pi), (count, 5))
+    polygons = [rectangle(x + 1j * y, *rest) for x, y, *rest in shapes]
+    tiles, classes = rng.integers(len(grid), size=count), rng.integers(4, size=count)
+    names = [tile_name("S", window) for window in grid]
+    found = Detections(names, list("abcd"), tiles, classes, rng.random(count), polygons)
+    first, *others = (merge_tiles(found.select(rng.permutation(count))) for _ in range(4))
+    for other in others:
+        np.testing.assert_allclose(
+            other.polygons[other.scores.argsort()], first.polygons[first.scores.argsort()]
+        )

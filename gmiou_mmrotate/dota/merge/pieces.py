@@ -85,13 +85,17 @@ def _components(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
 
 
 def _join(seams: Seams, a: np.ndarray, b: np.ndarray, wholes: np.ndarray) -> np.ndarray:
-    """Put a box for each chain of links into its first row, which becomes the whole of the rest.
+    """Put a box for each chain of links into its best row, which becomes the whole of the rest.
 
     Returns those rows.
     """
     if not len(a):
         return a
-    shapes, firsts, pieces = seams.shapes, _components(a, b, len(wholes)), np.unique(a)
+    # The box keeps that row's tile, so the choice must not depend on the order of the rows.
+    ranking = np.argsort(-seams.scores, kind="stable")
+    ranks = np.argsort(ranking)
+    firsts = ranking[_components(ranks[a], ranks[b], len(wholes))[ranks]]
+    shapes, pieces = seams.shapes, ranking[np.unique(ranks[a])]
     pieces = pieces[np.argsort(firsts[pieces], kind="stable")]
     joined, owners = np.unique(firsts[pieces], return_inverse=True)
     boxes, ious = fit_rectangles(shapes.polygons[pieces], seams.windows[pieces], owners)
