@@ -5,11 +5,16 @@ untrained network. So the tolerance comes from how far rounding moves the model'
 No check leaves a trace in the weights, the buffers or the random state.
 """
 
+import pickle
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from mmengine.logging import MessageHub
 from torch import Tensor
 
 from gmiou_mmrotate.fast.graphs import Function, Recorder
@@ -60,11 +65,21 @@ def compare(found: Evidence, expected: Evidence, tolerance: Tolerance, other: st
 
 
 @contextmanager
-def traceless(job: Job) -> Iterator[None]:
-    device = job.network.device
-    buffers = [(buffer, buffer.clone()) for buffer in job.model.buffers()]
+def same_random_state(device: torch.device) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextmanager
+def traceless(job: Job) -> Iterator[None]:
+    buffers = [(buffer, buffer.clone()) for buffer in job.model.buffers()]
+    try:
+        with same_random_state(job.network.device):
             yield
     finally:
         for buffer, saved in buffers:
@@ -138,18 +153,35 @@ def checked_graph(
     job: Job, recorder: Recorder, function: Function, inputs: Sequence[Tensor]
 ) -> Function:
     """Capture `function`, and replay it on other inputs and weights, which alone show it stale."""
-    others, before = job.vary(inputs), job.snapshot()
+    others = job.vary(inputs)
     with _other_weights(job.model):
         first = observe(job, recorder.warm_up, function, others, False)
-        second = observe(job, recorder.warm_up, function, others, True)
-    if not before.holds():
-        raise Disagreement("the model changes its own attributes, which a replay would not do")
+        second = observe(job, recorder.warm_up, partial(_replayable, job, function), others, True)
     with traceless(job):
         replay = recorder.capture(function, inputs)
     with _other_weights(job.model):
         found = observe(job, replay, *others)
     compare(found, second, _tolerance(_FLOAT32, first, second), "an ordinary call")
     return replay
+
+
+def _replayable(job: Job, function: Function, *inputs: Tensor) -> Any:
+    """Call `function`, and raise if it does in Python what a replay would leave out."""
+
+    def draws() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise Disagreement("the model reads the run's progress, which a replay would not do")
+
+    before, drawn = job.snapshot(), draws()
+    with patched([(MessageHub.get_current_instance(), "get_info", refuse)]):
+        results = function(*inputs)
+    if not before.holds():
+        raise Disagreement("the model changes its own attributes, which a replay would not do")
+    if draws() != drawn:
+        raise Disagreement("the model draws random numbers outside torch, which a replay would not")
+    return results
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Each tier is made to fail, and the run must end with the weights of the tier below."""
 
 import math
+import random
 from functools import partial
 from itertools import count
 
 import pytest
 import torch
 from mmengine.dataset import pseudo_collate
+from mmengine.logging import MessageHub
 
 from gmiou_mmrotate import GMIoULoss
 from gmiou_mmrotate.errors import GmiouError
@@ -378,7 +380,18 @@ class Branching(GMIoULoss):
         return super().forward(pred, *args, **kwargs) * (2 if pred.any() else 1)
 
 
-@pytest.mark.parametrize("loss", [Counting, Branching])
+class WarmingUp(GMIoULoss):
+    def forward(self, *args, **kwargs):
+        epoch = MessageHub.get_current_instance().get_info("epoch") or 0
+        return super().forward(*args, **kwargs) * (1 + epoch)
+
+
+class Jittered(GMIoULoss):
+    def forward(self, *args, **kwargs):
+        return super().forward(*args, **kwargs) * random.uniform(1, 2)
+
+
+@pytest.mark.parametrize("loss", [Counting, Branching, WarmingUp, Jittered])
 def test_a_loss_that_no_graph_can_hold_runs_eagerly(graph_device, warned, loss):
     fast = run(graph_device, tiny_model(loss_bbox=dict(type=loss)), BATCHES[:1])
     assert fast.step.tier is Tier.EAGER and len(warned) == 1

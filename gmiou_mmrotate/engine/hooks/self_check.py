@@ -1,14 +1,13 @@
 """The checks of a fast run that need more than one step: validation, and the ranks' weights."""
 
-import random
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.dist import all_gather_object, broadcast
 from mmengine.hooks import Hook
 
 from gmiou_mmrotate import log
+from gmiou_mmrotate.fast.checks import same_random_state
 from gmiou_mmrotate.fast.network import in_eval_mode
 
 
@@ -17,14 +16,10 @@ class SelfCheckHook(Hook):
         """One validation batch, so that its faults and its memory show now and not epochs later."""
         if runner.val_loop is None:
             return
-        loader, device = runner.val_loop.dataloader, runner.model.network.device
-        states = random.getstate(), np.random.get_state()
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        loader, model = runner.val_loop.dataloader, runner.model
+        with same_random_state(model.network.device), in_eval_mode(model):
             if indices := next(iter(loader.batch_sampler), None):
-                with in_eval_mode(runner.model):
-                    runner.model.val_step(loader.collate_fn([loader.dataset[i] for i in indices]))
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+                model.val_step(loader.collate_fn([loader.dataset[i] for i in indices]))
 
     def before_train_epoch(self, runner: Any) -> None:
         """Nothing but equal updates keeps the ranks' weights equal."""
