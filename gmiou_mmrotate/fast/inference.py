@@ -1,5 +1,6 @@
 """Detecting in a batch: the network on the ladder, then the head's own `predict_by_feat`."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.support import inference_obstacle
 
 _SAMPLE_SIDE = 128
+# On the CPU, more pixels at once only take memory.
+_CPU_PIXELS = 1024**2
 
 
 class Inference(Job):
@@ -39,8 +42,10 @@ class Inference(Job):
         return partial(self._maps, self._compiled if compiled else self.network)
 
     def _maps(self, network: Function, images: Tensor) -> tuple:
+        at_once = len(images) if images.is_cuda else max(_CPU_PIXELS // images[0, 0].numel(), 1)
         with self.network.tuned(images):
-            return network(images)
+            parts = [network(part) for part in images.split(at_once)]
+        return parts[0] if len(parts) == 1 else _joined(parts)
 
     def finish(self, batch: dict, results: tuple) -> list:
         samples = batch["data_samples"]
@@ -68,3 +73,10 @@ class Inference(Job):
     def summary(self, results: Any) -> Evidence:
         rows = self.model.bbox_head.flatten(*results)._asdict().items()
         return {name.replace("_", " "): each for name, each in rows if each is not None}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """The maps of several batches as those of one."""
+    if isinstance(parts[0], tuple | list):
+        return tuple(map(_joined, zip(*parts, strict=True)))
+    return None if parts[0] is None else torch.cat(list(parts))

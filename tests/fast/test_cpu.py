@@ -1,17 +1,23 @@
+import multiprocessing
+import platform
+
+import psutil
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mmengine.dataset import pseudo_collate
 from torch import nn
 from torch.nn.functional import conv2d
 
 from gmiou_mmrotate.fast.cpu import host, winograd
 from gmiou_mmrotate.fast.cpu.convolutions import find_pairs, quicker_forwards
 from gmiou_mmrotate.fast.ladder import Tier
+from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.patching import patched
 from gmiou_mmrotate.fast.settings import FastSettings
 from tests.fast.steps import fast_pair, step
-from tests.tiny import build_model, random_items, tiny_config
+from tests.tiny import SIZE, build_model, random_items, tiny_config, tiny_model
 
 
 def assert_near(found, expected):
@@ -106,3 +112,24 @@ def test_the_cpu_takes_bf16_where_it_has_it(monkeypatch, native, cap, precision)
     monkeypatch.setattr(host.torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
     assert FastSettings().on(torch.device("cpu")).precision == precision
+
+
+def test_a_large_batch_is_detected_in_parts_with_the_same_result(monkeypatch):
+    fast, found = FastModel(tiny_model().eval(), FastSettings("fp32")), []
+    for pixels in (10**6, 2 * SIZE**2):
+        monkeypatch.setattr("gmiou_mmrotate.fast.inference._CPU_PIXELS", pixels)
+        samples = fast.test_step(pseudo_collate(random_items([0] * 3)))
+        found.append([sample.pred_instances.scores[:3] for sample in samples])
+    assert fast.inference.tier is Tier.EAGER and len(found[0][2])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_kept_but_not_handed_to_a_forked_worker():
+    host.keep_freed_memory()
+    process, size = psutil.Process(), 2**28
+    torch.ones(size, dtype=torch.uint8)
+    held = process.memory_info().rss
+    (worker := multiprocessing.get_context("fork").Process()).start()
+    worker.join()
+    assert held - process.memory_info().rss > 0.9 * size

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+from functools import cache, partial
 
 import torch
 
@@ -18,6 +19,7 @@ def has_bf16() -> bool:
     return bool(allowed) and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
+@cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, as torch's CUDA allocator does, unless users have tuned it.
 
@@ -28,3 +30,5 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        # A loader's worker would otherwise be left with its own copy of all that free memory.
+        os.register_at_fork(before=partial(libc.malloc_trim, 0))
