@@ -13,6 +13,7 @@ import mmdet.models  # noqa: F401  (fills the registries)
 import mmrotate.models  # noqa: F401
 import torch
 from mmengine.config import ConfigDict
+from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 from mmrotate.registry import MODELS
 
@@ -27,6 +28,7 @@ from gmiou_mmrotate.dota.detections import Detections, format_detections
 from gmiou_mmrotate.dota.tiles import MAX_WINDOW, MIN_WINDOW, window_shapes
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.head import GMIoURetinaHead
+from gmiou_mmrotate.ops.mmcv_ext.missing import require_ops
 from gmiou_mmrotate.registry import registered_as
 
 _SCOPES = ("mmrotate", "mmdet")
@@ -34,28 +36,38 @@ _STACK = re.compile(r"(torch|torchvision|mm[a-z0-9]+)\.")
 # The modules of the stack whose classes only build layers.
 _PARTS = re.compile(
     r"torch\.nn\.|mmcv\.(cnn\.bricks|ops)\.|mmengine\.utils\.dl_utils\.parrots_wrapper"
-    r"|mmdet\.models\.detectors\.(retinanet|single_stage)$"
+    r"|mmdet\.models\.detectors\.(atss|(cascade|faster)_rcnn|fcos|retinanet|rtmdet|single_stage)$"
+    r"|mmdet\.models\.(dense_heads\.(retina|rpn)_head|roi_heads\.(standard|cascade)_roi_head)$"
+    r"|mmdet\.models\.roi_heads\.(bbox_heads\.convfc_bbox_head$|roi_extractors\.)"
+    r"|mmrotate\.models\.(detectors|dense_heads|roi_heads)\."
     r"|gmiou_mmrotate\.models\.|mm[a-z0-9]+\.models\.(backbones|necks|layers|losses|data_preprocessors"
     r"|task_modules\.(coders|prior_generators))\."
 )
 # The settings that the stack looks up in a registry. mmcv leaves two paddings to torch.
 _TYPE_KEYS = ("type", "conv_type", "padding_mode")
 _TORCH_PADDINGS = ("zeros", "circular")
-# Settings that fetch weights or serve training, and `test_cfg`, which no registry sees.
-_UNUSED = re.compile(rf"(train|test)_cfg|batch_augments|{WEIGHT_SETTINGS.pattern}")
+# Settings whose `type` no registry sees: mmcv evaluates the one, and mmdet takes the other from
+# `mmcv.ops`, whatever it is.
+_OPS = {
+    "nms": ("nms", "nms_rotated"),
+    "roi_layer": ("RoIAlign", "RoIAlignRotated", "RiRoIAlignRotated", "RoIPool"),
+}
+# Settings that fetch weights or serve training.
+_UNUSED = re.compile(rf"train_cfg|batch_augments|{WEIGHT_SETTINGS.pattern}")
 
 
-def load_model(path: str | Path) -> tuple[Any, Description]:
-    """The detector in one of our checkpoints, on the CPU and in eval mode."""
+def load_model(path: str | Path, from_config: Description | None = None) -> tuple[Any, Description]:
+    """The detector in a checkpoint, on the CPU and in eval mode. MMRotate's need `from_config`."""
     checkpoint = read_checkpoint(path)
-    if "gmiou" not in checkpoint:
+    if "gmiou" not in checkpoint and not from_config:
         raise GmiouError(
-            f"{path} was not written by gmiou train, so it does not say what model it is: run "
-            "gmiou test CONFIG CHECKPOINT, or fine-tune it with gmiou train CONFIG --cfg-options "
-            "load_from=CHECKPOINT"
+            f"{path} was not written by gmiou train, so it does not say what model it is: give "
+            "gmiou predict its --config, or run gmiou test CONFIG CHECKPOINT"
         )
+    if "gmiou" in checkpoint and from_config:
+        raise GmiouError(f"{path} was written by gmiou train, and holds its model: drop --config")
     try:
-        description = _checked(Description.of(checkpoint))
+        description = _checked(from_config or Description.of(checkpoint))
         model = _build(description)
         require_same_weights(model, checkpoint["state_dict"], "its state_dict")
         model.load_state_dict(checkpoint["state_dict"])
@@ -65,6 +77,13 @@ def load_model(path: str | Path) -> tuple[Any, Description]:
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
         raise GmiouError(f"{path} describes no model that can be built ({cause})") from error
     return model.eval(), description
+
+
+def last_head(model: Any) -> Any:
+    """The part of a detector that gives its detections, by its `test_cfg`."""
+    if hasattr(model, "bbox_head_refine"):
+        return model.bbox_head_refine[-1]
+    return model.roi_head if hasattr(model, "roi_head") else model.bbox_head
 
 
 def _checked(description: Any) -> Description:
@@ -84,15 +103,18 @@ def _checked(description: Any) -> Description:
 
 def _build(description: Description) -> Any:
     cfg = ConfigDict(_vetted(description.model))
-    cfg.test_cfg = description.model.get("test_cfg") or {}
+    cfg.test_cfg = cfg.get("test_cfg") or {}
+    require_ops(cfg)
     # The layers' random start is overwritten at once, so it should not move the caller's seed.
     with DefaultScope.overwrite_default_scope("mmrotate"), torch.random.fork_rng(devices=[]):
         model = MODELS.build(cfg)
-    if not isinstance(getattr(model, "bbox_head", None), GMIoURetinaHead):
-        raise GmiouError("its head is not GMIoURetinaHead: run gmiou test CONFIG CHECKPOINT")
-    if model.bbox_head.num_classes != len(description.classes):
+    head = last_head(model)
+    if not isinstance(head, GMIoURetinaHead) and head.test_cfg.nms.type != "nms_rotated":
+        raise GmiouError("its model does not detect rotated boxes")
+    counts = (part.num_classes for part in head.modules() if hasattr(part, "num_classes"))
+    if next(counts) != len(description.classes):
         raise ValueError("num_classes differs from the number of classes")
-    return model
+    return revert_sync_batchnorm(model)
 
 
 def _vetted(value: Any, key: str = "model") -> Any:
@@ -103,6 +125,10 @@ def _vetted(value: Any, key: str = "model") -> Any:
         return _vetted_type(value)
     if key == "_scope_" and value not in _SCOPES:
         raise GmiouError(f"its model asks to import {value!r:.60}, which a checkpoint may not do")
+    if key in _OPS and value is not None:
+        if (op := str(value["type"]).rpartition(".")[2]) not in _OPS[key]:
+            raise GmiouError(f"its {key} is {op!r:.60}, and may be {' or '.join(_OPS[key])}")
+        return {**_vetted({name: value[name] for name in value if name != "type"}), "type": op}
     if isinstance(value, dict):
         return {name: _vetted(item, str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -127,8 +153,8 @@ def _vetted_type(name: Any) -> str | type:
     modules = [getattr(cls, "__module__", "") for cls in classes]
     if any(_STACK.match(module) and not _PARTS.match(module) for module in modules):
         raise GmiouError(
-            f"its model has a {name}, which is not built from a checkpoint: only RetinaNet with "
-            "GMIoURetinaHead is. For others, run gmiou test CONFIG CHECKPOINT"
+            f"its model has a {name}, which is not built from a checkpoint, since it is no part of "
+            "MMRotate's detectors of rotated boxes: run gmiou test CONFIG CHECKPOINT"
         )
     return name if registered else classes[0]
 

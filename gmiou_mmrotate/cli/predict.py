@@ -4,7 +4,7 @@ import json
 import sys
 import zlib
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,7 @@ _SETTINGS = ("min_score", "gap", "rates", "merge_iou", "bands", "range")
 def add_arguments(parser: ArgumentParser) -> None:
     add_checkpoint_arguments(parser)
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
+    parser.add_argument("--config", help="the config of a checkpoint that MMRotate wrote")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument(
         "--min-score", type=float, help="keep detections above this (default: the config's, 0.05)"
@@ -52,15 +53,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _detector(args: Namespace) -> Any:
     # Imported only now, so that a mistyped path does not wait for OpenMMLab.
     import_mmrotate()
+    from gmiou_mmrotate.cli._faults import config_faults
     from gmiou_mmrotate.inference.detector import Detector
 
     import_custom_modules(args)
-    names = ("min_score", "gap", "rates", "merge_iou", "batch_size", "precision")
+    names = ("config", "min_score", "gap", "rates", "merge_iou", "batch_size", "precision")
     options = {name: getattr(args, name) for name in names}
-    try:
-        return Detector(args.checkpoint, args.device, bands=bands_from(args), **options)
-    except ValueError as error:
-        raise GmiouError(str(error)) from None
+    with config_faults() if args.config else nullcontext():
+        try:
+            return Detector(args.checkpoint, args.device, bands=bands_from(args), **options)
+        except ValueError as error:
+            raise GmiouError(str(error)) from None
 
 
 def _settings(args: Namespace) -> dict[str, Any]:

@@ -37,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @config_faults()
 def run(args: argparse.Namespace) -> int:
     cfg = config.load_config(args.config)
+    if args.data:
+        config.set_data(cfg, "test", args.data)
     checkpoint = read_checkpoint(local_copy(args.checkpoint), "meta")
     if description := Description.of(checkpoint):
         # Such a run's saved config has the old caps too.
@@ -46,8 +48,6 @@ def run(args: argparse.Namespace) -> int:
     config.drop_stages(cfg, "train", "val")
     if description and (args.data or not config.states_classes(cfg)):
         config.set_classes(cfg, description.classes)
-    if args.data:
-        config.set_data(cfg, "test", args.data)
     apply_job_arguments(cfg, args, "test_evaluator")
     cfg.load_from, cfg.resume = args.checkpoint, False
     spare_inputs([Path(args.checkpoint), Path(args.config)], [Path(args.out)] if args.out else [])

@@ -64,7 +64,6 @@ def _point_at_data(cfg: Config, args: argparse.Namespace) -> None:
     if data := args.data and Path(args.data):
         train, found = config.find_splits(data)
         config.set_data(cfg, "train", train)
-        config.set_classes(cfg, None)
         if not (held_out := held_out or found):
             unused = ", and test/ is kept for testing" * (data / "test").is_dir()
             _say(
@@ -76,6 +75,8 @@ def _point_at_data(cfg: Config, args: argparse.Namespace) -> None:
     if held_out:
         for stage in ("val", "test"):
             config.set_data(cfg, stage, held_out)
+    if data:
+        config.set_classes(cfg, None)
 
 
 def _mix_precision(cfg: Config) -> None:

@@ -6,16 +6,19 @@ from pathlib import Path
 import torch
 from mmdet.structures import DetDataSample
 
-from gmiou_mmrotate.checkpoints.loading import load_model
+from gmiou_mmrotate.checkpoints.loading import last_head, load_model
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.merge import MERGE_IOU
+from gmiou_mmrotate.engine.config import load_config
+from gmiou_mmrotate.engine.config.stock import describe_foreign
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.evaluation.samples import to_detections
 from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.inference.slicer import Slicer
 from gmiou_mmrotate.inference.tiler import Tile, Tiler
+from gmiou_mmrotate.models.head import GMIoURetinaHead
 from gmiou_mmrotate.parallel import default_workers
 
 # A batch of about this many pixels keeps the device busy. More would only take memory.
@@ -28,8 +31,9 @@ class Detector(Slicer):
     """A checkpoint's model, which tiles, scales and converts images as its training did.
 
     Args:
-        checkpoint: A file written by `gmiou train`. Nothing in it is run.
+        checkpoint: A file written by `gmiou train`, or by MMRotate. Nothing in it is run.
         device: By default the GPU, if there is one.
+        config: The config of a checkpoint of MMRotate's. It is Python, and is run.
         min_score: The score that a detection must exceed. By default the config's `score_thr`.
         gap: By how many pixels tiles overlap. By default as in training.
         rates: The scales at which to look, as in `gmiou split`.
@@ -37,7 +41,7 @@ class Detector(Slicer):
         bands: The bands and scaling for 16-bit and multi-band files. By default the training's.
         batch_size: Tiles a batch.
         precision: `"bf16"`, `"fp16"`, `"fp32"`, or `"auto"`: half on a GPU, and on a processor
-            that has bf16.
+            that has bf16. MMRotate's own heads run in fp32.
     """
 
     def __init__(
@@ -45,6 +49,7 @@ class Detector(Slicer):
         checkpoint: str | Path,
         device: str | torch.device | None = None,
         *,
+        config: str | Path | None = None,
         min_score: float | None = None,
         gap: int | None = None,
         rates: Sequence[float] = (1.0,),
@@ -60,10 +65,17 @@ class Detector(Slicer):
             raise ValueError(f"batch_size must be positive, not {batch_size}")
         settings = FastSettings.parse({"precision": precision})
         self.device = _usable(device)
-        self.model, self.description = load_model(checkpoint)
+        from_config = describe_foreign(load_config(str(config))) if config else None
+        self.model, self.description = load_model(checkpoint, from_config)
+        head = last_head(self.model)
+        ours = isinstance(head, GMIoURetinaHead)
+        if not ours and precision not in ("auto", "fp32"):
+            raise ValueError(
+                f"precision {precision} needs GMIoURetinaHead: this model runs in fp32"
+            )
         self.classes = tuple(self.description.classes)
         if min_score is not None:
-            self.model.bbox_head.test_cfg["score_thr"] = min_score
+            head.test_cfg["score_thr"] = min_score
         framing = self.description.framing
         fitting = _BATCH_PIXELS[self.device.type] // framing.input_size**2
         super().__init__(
@@ -76,12 +88,12 @@ class Detector(Slicer):
         )
         self.model.to(self.device)
         with self._on_device():
-            self._fast = FastModel(self.model, settings, announce=False)
+            self._fast = FastModel(self.model, settings, announce=False) if ours else None
 
     @property
     def tier(self) -> str:
         """How the network runs: "captured", "eager" or "plain". It is checked on the first tile."""
-        return self._fast.inference.tier.value
+        return self._fast.inference.tier.value if self._fast else "plain"
 
     def _on_device(self) -> torch.cuda.device_of:
         return torch.cuda.device_of(next(self.model.parameters()))
@@ -95,11 +107,14 @@ class Detector(Slicer):
     def _detect(self, tiles: list[Tile]) -> list[Detections]:
         batch = [(tile, torch.from_numpy(tile.pixels).permute(2, 0, 1)) for tile in tiles]
         # A short batch is filled up on CUDA, so that one graph serves them all.
-        filled = batch + batch[-1:] * (self.batch_size - len(batch)) * (self.device.type == "cuda")
+        captures = self.device.type == "cuda" and self._fast is not None
+        filled = batch + batch[-1:] * (self.batch_size - len(batch)) * captures
         samples = [DetDataSample(metainfo=_meta(tile)) for tile, _ in filled]
-        with self._on_device():
+        with self._on_device(), torch.no_grad():
             images = [image for _, image in filled]
-            samples = self._fast.test_step(dict(inputs=images, data_samples=samples))
+            samples = (self._fast or self.model).test_step(
+                dict(inputs=images, data_samples=samples)
+            )
         pairs = zip(tiles, samples, strict=False)
         return [to_detections(tile.name, self.classes, s.pred_instances) for tile, s in pairs]
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from gmiou_mmrotate.checkpoints.format import Description
-from gmiou_mmrotate.checkpoints.loading import load_model
+from gmiou_mmrotate.checkpoints.loading import last_head, load_model
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.settings import FastSettings
@@ -63,6 +63,10 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> dict[str, str]:
     out = Path(out)
     spare_inputs([Path(checkpoint)], [out])
     model, description = load_model(checkpoint)
+    if not isinstance(last_head(model), GMIoURetinaHead):
+        raise GmiouError(
+            f"only a model with GMIoURetinaHead exports: run gmiou predict {checkpoint}"
+        )
     skipped = inference_obstacle(model) or overridden(
         model.bbox_head, GMIoURetinaHead, ["predict_by_feat"]
     )

@@ -127,7 +127,9 @@ def test_a_users_backbone_works_once_it_is_registered(tmp_path, monkeypatch):
         ("model.backbone.type", 5, "not a name"),
         ("model.neck.num_outs", torch.ones(1), "plain data"),
         ("model.bbox_head.feat_channels", 32, "does not fit"),
-        ("model.bbox_head.type", "mmdet.RetinaHead", "gmiou test"),
+        ("model.bbox_head.type", "mmdet.YOLOXHead", "gmiou test"),
+        ("model.test_cfg", {"rcnn": {"nms": {"type": "print('ran')"}}}, "may be nms or"),
+        ("model.neck.roi_layer", {"type": "nms"}, "may be RoIAlign"),
         ("format", 3, "upgrade"),
     ],
 )

@@ -11,7 +11,8 @@ from mmengine.config import Config
 from gmiou_mmrotate.checkpoints.format import Description, portable_model
 from gmiou_mmrotate.datasets.transforms import LoadScene
 from gmiou_mmrotate.dota.framing import Framing, split_settings
-from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, folder_datasets, is_type
+from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, folder_datasets, is_type, type_name
+from gmiou_mmrotate.engine.config.sizes import scale_pipelines
 from gmiou_mmrotate.errors import GmiouError
 
 _DEFAULT_INPUT_SIZE = 1024
@@ -38,8 +39,9 @@ def _scene_loaders(cfg: Config) -> list[Any]:
 def set_input_size(cfg: Config, size: int) -> None:
     if size < 32 or size % 32:
         raise GmiouError(f"--size must be a multiple of 32, not {size}")
-    if not (steps := _scene_loaders(cfg)):
-        raise GmiouError("--size needs a config whose pipelines have LoadScene")
+    scaled = scale_pipelines(cfg, size / input_size(cfg))
+    if not (steps := _scene_loaders(cfg)) and not scaled:
+        raise GmiouError("--size needs a config whose pipelines have LoadScene or Resize")
     for step in steps:
         step["size"] = size
 
@@ -49,7 +51,8 @@ def input_size(cfg: Config) -> int:
     if sizes := [step["size"] for step in _scene_loaders(cfg) if "size" in step]:
         return sizes[0]
     for step in _steps(cfg, *STAGES[::-1]):
-        if is_type(step, Resize) and (scale := step.get("scale")):
+        # By name too, since mmdet's transforms may not be registered yet.
+        if (type_name(step) == "Resize" or is_type(step, Resize)) and (scale := step.get("scale")):
             return scale if isinstance(scale, int) else max(scale)
     return _DEFAULT_INPUT_SIZE
 
@@ -57,6 +60,7 @@ def input_size(cfg: Config) -> int:
 def follow_training(cfg: Config, trained: Framing) -> None:
     """Have validation and testing show images to the network as the training did."""
     if input_size(cfg) != trained.input_size:
+        scale_pipelines(cfg, trained.input_size / input_size(cfg))
         for step in _scene_loaders(cfg):
             step["size"] = trained.input_size
     for _, dataset in folder_datasets(cfg, ("val", "test")):

@@ -1,6 +1,7 @@
 """Reading a config, and finding its parts by what they build."""
 
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,14 @@ from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.registry import registered_as
 
 STAGES = ("train", "val", "test")
+_STOCK = "mmrotate::"
 
 
 def load_config(name: str) -> Config:
-    """`name` is a file, or the bare name of a shipped config."""
+    """`name` is a file, the bare name of a shipped config, or `mmrotate::FOLDER/FILE`."""
+    if name.startswith(_STOCK):
+        folder = Path(import_module("mmrotate").__path__[0], ".mim", "configs")
+        name = str(folder / name.removeprefix(_STOCK))
     path = Path(name)
     if not path.is_file() and path.name != name:
         raise GmiouError(f"{name}: no such config file")
@@ -37,6 +42,21 @@ def is_type(node: Any, cls: type | tuple[type, ...]) -> bool:
         # A node does not say which registry will build it.
         found = registered_as(named) or ["." in named and get_object_from_string(named)]
     return any(isinstance(each, type) and issubclass(each, cls) for each in found)
+
+
+def type_name(node: Any) -> str:
+    """A node's `type` without its scope or module. Unlike `is_type`, it needs nothing imported."""
+    named = node.get("type") if isinstance(node, dict) else type(node)
+    return (named.__name__ if isinstance(named, type) else str(named)).rpartition(".")[2]
+
+
+def typed_nodes(setting: Any) -> Iterator[Any]:
+    """Each node with a `type` in a setting, from the outside in."""
+    if isinstance(setting, dict):
+        yield from [setting] * ("type" in setting)
+        setting = list(setting.values())
+    for item in setting if isinstance(setting, list | tuple) else ():
+        yield from typed_nodes(item)
 
 
 def has_our_head(cfg: Config) -> bool:

@@ -1,0 +1,5 @@
+# MMRotate's RTMDet-R tiny, with GMIoU in place of its IoU loss.
+_base_ = "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
+custom_imports = dict(imports=["gmiou_mmrotate"])
+
+model = dict(bbox_head=dict(loss_bbox=dict(_delete_=True, type="GMIoULoss", loss_weight=2.0)))
