@@ -9,12 +9,14 @@ import mmrotate
 import pytest
 import torch
 from mmengine import Config
+from mmengine.model import revert_sync_batchnorm
 from mmrotate.registry import MODELS
 
 from gmiou_mmrotate import GmiouError
+from gmiou_mmrotate.engine.config import load_config
 from tests.models.loss_family import FAMILY, every_kind
 from tests.tiny import build_model, random_items
-from tools.benchmarks import mmcv_ops
+from tools.experiments import stock
 
 WIDTH = 32
 RETINANET = "rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"
@@ -79,9 +81,6 @@ def box_loss(losses):
 @pytest.mark.parametrize("name", [name for name in DETECTORS if "encoded" not in name])
 def test_a_training_step(name, config):
     model = with_loss(name, config)
-    if name == "r3det" and not mmcv_ops.is_compiled():
-        # Both stages' losses still run; only the alignment of features between them needs the op.
-        model.bbox_head_refine[0].feature_refine = lambda features, boxes: features
     loss = box_loss(model(**batch_for(model), mode="loss"))
     loss.backward()
     assert 0 < loss < math.inf
@@ -102,3 +101,63 @@ def test_a_head_that_passes_offsets_is_told_what_to_set(counts):
 def test_a_batch_without_objects_has_no_box_loss(name):
     model = with_loss(name, FAMILY[0])
     assert box_loss(model(**batch_for(model, (0, 0)), mode="loss")) == 0
+
+
+def cut_down(cfg):
+    return revert_sync_batchnorm(build_model(stock.cut_down(cfg, width=16, proposals=20).model))
+
+
+def reaches_the_backbone(loss, model):
+    (gradient,) = torch.autograd.grad(loss, next(model.backbone.parameters()), retain_graph=True)
+    return 0 < loss < math.inf and 0 < gradient.norm() < math.inf
+
+
+@pytest.mark.parametrize("loss", ["GMIoULoss", "KFIoULoss"])
+@pytest.mark.parametrize("name", stock.DETECTORS)
+def test_each_stage_of_each_detector_takes_our_losses(name, loss):
+    cfg = stock.stock_config(name, dict(type=loss))
+    model = cut_down(cfg)
+    losses = model(**batch_for(model), mode="loss")
+    stages = [box_loss({key: losses[key]}) for key in losses if "loss_bbox" in key]
+    assert len(stages) == len(stock.box_heads(cfg))
+    assert all(reaches_the_backbone(stage, model) for stage in stages)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("FCOS", dict(scale_angle=False)),
+        ("RTMDet-R", dict(exp_on_reg=True)),
+        ("RetinaNet", dict(type="AngleBranchRetinaHead")),
+    ],
+)
+def test_a_head_with_an_angle_coder_takes_dcl(name, changes):
+    cfg = stock.stock_config(name, dict(type="GMIoULoss"))
+    code = dict(angle_coder=dict(type="DCLCoder", bits=4), loss_angle=dict(type="DCLLoss"))
+    cfg.model.bbox_head.update(changes, **code)
+    cfg.model.test_cfg.update(score_thr=0, nms_pre=10)
+    model = cut_down(cfg)
+    angle_loss = model(**batch_for(model), mode="loss")["loss_angle"]
+    assert reaches_the_backbone(box_loss({"loss_bbox": angle_loss}), model)
+    with torch.no_grad():
+        found = model.eval()(**batch_for(model), mode="predict")[0].pred_instances
+    bins = found.bboxes[:, 4] * 16 / math.pi
+    assert len(bins) and (bins - bins.round()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [
+        *((f"gmiou_{name}", "GMIoULoss") for name in ("rtmdet", "oriented_rcnn", "r3det")),
+        *((f"{name}_retinanet", "SmoothL1Loss") for name in ("smooth_l1", "csl")),
+        *((f"{name}_retinanet", "GaussianLoss") for name in ("gwd", "kld")),
+    ],
+)
+def test_a_shipped_config_takes_a_step_with_its_loss(name, loss):
+    model = cut_down(load_config(name))
+    heads = [part for part in model.modules() if hasattr(part, "loss_bbox")]
+    heads = [head for head in heads if head is not getattr(model, "rpn_head", None)]
+    assert {type(head.loss_bbox).__name__ for head in heads} == {loss}
+    losses = model(**batch_for(model), mode="loss")
+    assert reaches_the_backbone(box_loss(losses), model)
+    assert ("loss_angle" in losses) == name.startswith("csl")
