@@ -1,4 +1,4 @@
-# The model of `gmiou demo`: the same detector, narrow enough to train from scratch on a CPU.
+# The paper's detector, narrow enough to train from scratch on a CPU, on `gmiou demo`'s tiles.
 _base_ = "gmiou_retinanet_dcl.py"
 
 model = dict(

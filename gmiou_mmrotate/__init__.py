@@ -14,18 +14,30 @@ from gmiou_mmrotate.errors import GmiouError
 if TYPE_CHECKING:
     from gmiou_mmrotate.datasets.folder import DOTAFolderDataset
     from gmiou_mmrotate.datasets.transforms import LoadScene
+    from gmiou_mmrotate.datasets.windows import RandomWindowDataset
     from gmiou_mmrotate.engine.runner import GMIoURunner
+    from gmiou_mmrotate.engine.timed_loop import TimedTrainLoop
     from gmiou_mmrotate.evaluation.metric import DOTASceneMetric
     from gmiou_mmrotate.inference.detector import Detector
     from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner, RotatedMaxIoUAssigner
-    from gmiou_mmrotate.models.coders import CSLAngleCoder, DCLCoder
+    from gmiou_mmrotate.models.backbone import TimmBackbone
+    from gmiou_mmrotate.models.box_coding import LogCovarianceCoder
+    from gmiou_mmrotate.models.coders import (
+        CSLAngleCoder,
+        DCLCoder,
+        QuarterDCLCoder,
+        QuarterPhaseCoder,
+    )
+    from gmiou_mmrotate.models.detector import GMIoURetinaNet
     from gmiou_mmrotate.models.head import GMIoURetinaHead
-    from gmiou_mmrotate.models.losses.angles import CSLLoss, DCLLoss
+    from gmiou_mmrotate.models.level_norm import LevelBatchNorm
+    from gmiou_mmrotate.models.losses.angles import CSLLoss, DCLLoss, PhaseLoss
     from gmiou_mmrotate.models.losses.base import RotatedBoxLoss
     from gmiou_mmrotate.models.losses.gaussian import GaussianLoss
     from gmiou_mmrotate.models.losses.gmiou import GMIoULoss
     from gmiou_mmrotate.models.losses.kfiou import KFIoULoss
     from gmiou_mmrotate.models.losses.piou import PIoULoss
+    from gmiou_mmrotate.models.losses.quality import IoUFocalLoss
     from gmiou_mmrotate.models.losses.skew_iou import SkewIoULoss
     from gmiou_mmrotate.models.weight_average import FusedEMA
 
@@ -40,16 +52,26 @@ __all__ = [
     "FusedEMA",
     "GMIoULoss",
     "GMIoURetinaHead",
+    "GMIoURetinaNet",
     "GMIoURunner",
     "GaussianLoss",
     "GmiouError",
+    "IoUFocalLoss",
     "KFIoULoss",
+    "LevelBatchNorm",
     "LoadScene",
+    "LogCovarianceCoder",
     "PIoULoss",
+    "PhaseLoss",
+    "QuarterDCLCoder",
+    "QuarterPhaseCoder",
+    "RandomWindowDataset",
     "RotatedAdaptiveAssigner",
     "RotatedBoxLoss",
     "RotatedMaxIoUAssigner",
     "SkewIoULoss",
+    "TimedTrainLoop",
+    "TimmBackbone",
     "config_path",
 ]
 __version__ = "0.1.0"

@@ -42,6 +42,27 @@ def tiny_config(data=None, work_dir=None, **overrides):
     return cfg
 
 
+def recipe_config(data=None, work_dir=None, name="gmiou_retinanet_demo", **overrides):
+    """A config of the recipe, with epochs of two steps. `data` has unsplit train/ and val/."""
+    cfg = config.load_config(name)
+    cfg.model.backbone.init_cfg = None
+    settings = {
+        "train_dataloader.batch_size": 2,
+        "train_dataloader.dataset.windows_per_epoch": 4,
+        "train_cfg.max_epochs": 2,
+        "fast.precision": "fp32",
+        "log_level": "WARNING",
+    }
+    cfg.merge_from_dict(settings | overrides)
+    if not data:
+        cfg.model.bbox_head.num_classes = 3
+        return cfg
+    for stage, folder in zip(config.STAGES, ("train", "val", "val"), strict=True):
+        config.set_data(cfg, stage, data / folder)
+    cfg.work_dir = str(work_dir)
+    return cfg
+
+
 def build_model(model_cfg, seed=0):
     init_default_scope("mmrotate")
     torch.manual_seed(seed)

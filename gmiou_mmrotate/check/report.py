@@ -11,12 +11,15 @@ from mmrotate.structures.bbox import qbox2rbox
 
 from gmiou_mmrotate.check.anchors import AnchorGrid
 from gmiou_mmrotate.check.folders import Contents, read_contents, shared_images, shared_scenes
+from gmiou_mmrotate.datasets.sizing import ObjectSizes
 from gmiou_mmrotate.dota.framing import nearest, refuse_to_shrink
 from gmiou_mmrotate.dota.geometry.polygons import bounds
 from gmiou_mmrotate.dota.labels import classes_of
 from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner
+from gmiou_mmrotate.models.detector import USUAL_STRIDES
 
 FORMAT = 1
 PERCENTILES = (0, 5, 50, 95, 100)
@@ -36,12 +39,16 @@ class DataCheck:
         self._size = config.input_size(cfg)
         if not (generator := (cfg.model.get("bbox_head") or {}).get("anchor_generator")):
             raise GmiouError("the config's bbox_head has no anchor_generator: name another")
-        self._grid = AnchorGrid(generator, self._size)
         assigner = (cfg.model.get("train_cfg") or {}).get("assigner") or {}
         self._good_iou = assigner.get("pos_iou_thr", _USUAL_IOU)
 
         self.train = read_contents(train)
         self.classes = classes_of(sample.labels for sample in self.train.samples)
+        self._adaptive = config.is_type(assigner, RotatedAdaptiveAssigner)
+        self._scale, chosen = self._fit_windows(cfg) if config.window_datasets(cfg) else (None, {})
+        # With no objects to choose them by, any levels will do.
+        strides = generator.get("strides") or USUAL_STRIDES
+        self._grid = AnchorGrid({**generator, "strides": strides}, self._size)
         subsets = {"train": self.train}
         if held_out:
             subsets["val"] = read_contents(held_out, self.classes or None)
@@ -53,6 +60,7 @@ class DataCheck:
         self.report = {
             "format": FORMAT,
             "input_size": self._size,
+            **chosen,
             "good_iou": self._good_iou,
             "classes": list(self.classes),
             "splits": splits,
@@ -60,6 +68,15 @@ class DataCheck:
             "faults": self.faults,
             "warnings": self.warnings,
         }
+
+    def _fit_windows(self, cfg: Config) -> tuple[float, dict[str, str]]:
+        """The scale that training on random windows will have, and its log's line on that."""
+        if not self.classes:
+            return 1.0, {}
+        labels, sides = zip(*((s.labels, s.long_side) for s in self.train.samples), strict=True)
+        framing, chosen = config.settle_windows(cfg, ObjectSizes(labels, sides, self.classes))
+        self._size = framing.input_size
+        return config.window_datasets(cfg)[0]["scale"], {"chosen": chosen}
 
     def _describe(self, contents: Contents) -> dict[str, Any]:
         self.faults += contents.faults
@@ -96,8 +113,8 @@ class DataCheck:
     def _measure(self, contents: Contents) -> dict[str, np.ndarray]:
         """A value for each object, with sizes as the network sees them."""
         samples, size = contents.samples, self._size
-        scales = [size / sample.long_side for sample in samples]
-        if samples:
+        scales = [self._scale or size / sample.long_side for sample in samples]
+        if samples and not self._scale:
             longest = max(samples, key=lambda sample: sample.long_side)
             try:
                 if tile_sizes := contents.folder.tile_sizes:
@@ -137,7 +154,8 @@ class DataCheck:
     def _judge_training(self, split: dict[str, Any]) -> None:
         if not split["objects"] and not self.train.faults:
             self.faults.append(f"{self.train.root} has no labelled object to train on")
-        if (share := split["poorly_matched"]["upright"] or 0) > _WORRYING_SHARE:
+        share = split["poorly_matched"]["upright"] or 0
+        if share > _WORRYING_SHARE and not self._adaptive:
             self.warnings.append(
                 f"{share:.0%} of the training objects match no anchor well: try another --size, "
                 "or other scales and ratios in the anchor_generator"

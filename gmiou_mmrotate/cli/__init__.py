@@ -15,7 +15,7 @@ from gmiou_mmrotate import __version__
 from gmiou_mmrotate.errors import GmiouError
 
 COMMANDS = {
-    "demo": "draw scenes, then split, train and score on them",
+    "demo": "draw scenes, then train and score on them",
     "split": "cut scenes and their labels into tiles",
     "train": "train a detector",
     "test": "score a checkpoint on whole scenes, or write a submission",

@@ -14,6 +14,7 @@ _TYPES = dict(
     labels=str,
     size=int,
     gpus=int,
+    minutes=float,
     amp=bool,
     count_difficult=bool,
     cfg_options=list,

@@ -4,7 +4,13 @@ import io
 import logging
 from contextlib import redirect_stdout
 
-_NOISE = ('"FileClient" will be', '"HardDiskBackend" is the', 'in the "optim_wrapper" registry')
+_NOISE = (
+    '"FileClient" will be',
+    '"HardDiskBackend" is the',
+    'in the "optim_wrapper" registry',
+    "paramwise_options -- ",
+    "is skipped since its requires_grad",
+)
 
 
 def import_mmrotate() -> None:

@@ -74,6 +74,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         "Upright and Rotated are the shares of objects whose best anchor has an IoU below "
         f"{report['good_iou']:g},\nbetween upright bounds and between the boxes themselves."
     )
+    if "chosen" in report:
+        yield report["chosen"]
     if "shared_images" in report:
         yield f"Images shared by train and val: {len(report['shared_images']):,}"
     yield from (f"Warning: {warning}" for warning in report["warnings"])

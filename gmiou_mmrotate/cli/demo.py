@@ -20,6 +20,7 @@ from gmiou_mmrotate.parallel import usable_cores
 
 _SCENES = {"train": 40, "val": 6}
 _SCENE_SIZE = 544
+_TILE_SIZE = 160
 _GAP = {"train": 32, "val": 64}
 _SHOWN_SCORE = 0.3
 _MARKER = ".gmiou-demo"
@@ -34,14 +35,15 @@ def run(args: argparse.Namespace) -> None:
     if out.is_dir() and any(out.iterdir()) and not (out / _MARKER).exists():
         raise GmiouError(f"{out} holds other files: give --out a new or empty folder")
     write_atomically(out / _MARKER, "")
-    cfg = config.load_config("gmiou_retinanet_dcl_demo")
+    cfg = config.load_config("gmiou_retinanet_demo")
     for seed, (stage, count) in enumerate(_SCENES.items()):
         print(f"Drawing and splitting {count} {stage} scenes")
         scenes, tiles = out / "drawn" / stage, out / "split" / stage
         write_scenes(scenes, count, _SCENE_SIZE, seed)
-        split_scenes(scenes / IMAGES, scenes / LABELS, tiles, config.input_size(cfg), _GAP[stage])
-        config.set_data(cfg, stage, tiles)
-    config.set_data(cfg, "test", out / "split" / "val")
+        config.set_data(cfg, stage, scenes)
+        # Random windows need no tiles. These are the data of gmiou_retinanet_dcl_demo.
+        split_scenes(scenes / IMAGES, scenes / LABELS, tiles, _TILE_SIZE, _GAP[stage])
+    config.set_data(cfg, "test", out / "drawn" / "val")
     cfg.work_dir = str(out)
     cfg.val_evaluator = {**cfg.val_evaluator, "out_dir": str(out)}
     # MMEngine opens with pages of settings, which its log file keeps anyway.

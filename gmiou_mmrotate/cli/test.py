@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         if checkpoint["gmiou"]["format"] == 1 and config.has_our_head(cfg):
             cfg.model.test_cfg = without_old_caps(cfg.model.get("test_cfg") or {})
         config.follow_training(cfg, description.framing)
+        config.follow_levels(cfg, description.model)
     config.drop_stages(cfg, "train", "val")
     if description and (args.data or not config.states_classes(cfg)):
         config.set_classes(cfg, description.classes)

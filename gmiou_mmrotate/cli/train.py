@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from mmengine.config import Config
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.runner import EpochBasedTrainLoop
 
 from gmiou_mmrotate.checkpoints.format import Description, local_copy, read_checkpoint
 from gmiou_mmrotate.cli._faults import config_faults
@@ -14,6 +15,7 @@ from gmiou_mmrotate.cli._jobs import add_job_arguments, apply_job_arguments, run
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.engine.hooks.checkpoint import latest_checkpoint
 from gmiou_mmrotate.engine.hooks.record import FLAGS
+from gmiou_mmrotate.engine.timed_loop import TimedTrainLoop
 from gmiou_mmrotate.errors import GmiouError
 
 
@@ -31,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const="auto",
         metavar="CHECKPOINT",
         help="go on from this checkpoint, or from the work folder's last, with that run's flags",
+    )
+    parser.add_argument(
+        "--minutes", type=float, help="fit the whole schedule into this much training time"
     )
     parser.add_argument("--amp", action="store_true", default=None, help="train in mixed precision")
     parser.add_argument(
@@ -96,6 +101,16 @@ def _mix_precision(cfg: Config) -> None:
         wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
 
 
+def _limit_time(cfg: Config, minutes: float) -> None:
+    loop = cfg.train_cfg
+    if loop.pop("by_epoch", False):
+        loop["type"] = EpochBasedTrainLoop
+    plain = loop.get("type") in (EpochBasedTrainLoop, "EpochBasedTrainLoop")
+    if not (plain or config.is_type(loop, TimedTrainLoop)):
+        raise GmiouError("--minutes needs a config whose train_cfg is an EpochBasedTrainLoop")
+    loop.update(type="TimedTrainLoop" if plain else loop["type"], minutes=minutes)
+
+
 @config_faults()
 def run(args: argparse.Namespace) -> int:
     cfg = config.load_config(args.config)
@@ -113,6 +128,8 @@ def run(args: argparse.Namespace) -> int:
         cfg.resume, cfg.load_from = True, None if args.resume == "auto" else args.resume
     if args.auto_scale_lr and "base_batch_size" not in cfg.auto_scale_lr:
         raise GmiouError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
+    if args.minutes is not None:
+        _limit_time(cfg, args.minutes)
     if args.amp:
         _mix_precision(cfg)
     return run_job(cfg, args, ("train", "val"))

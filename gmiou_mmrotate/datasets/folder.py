@@ -2,8 +2,10 @@
 
 import logging
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
@@ -21,7 +23,7 @@ from gmiou_mmrotate.dota.framing import (
 )
 from gmiou_mmrotate.dota.labels import Labels, read_labels
 from gmiou_mmrotate.dota.split.visible_parts import unlabelled_parts
-from gmiou_mmrotate.dota.tiles import parse_tile_name
+from gmiou_mmrotate.dota.tiles import parse_tile_name, tile_name, windows
 from gmiou_mmrotate.errors import GmiouError
 
 
@@ -88,7 +90,32 @@ class DOTAFolderDataset(BaseDataset):
         notes = folder.warnings() + [f"left out, boxes with no area: {dropped}"] * bool(dropped)
         for note in notes:
             print_log(f"{self.data_root}: {note}", "current", logging.WARNING)
+        items = [tile for item in items for tile in self._tiles(item)]
+        if self.test_mode:
+            cut = [item for item in items if "region" in item]
+            self._metainfo["regions"] = {t["img_path"]: (t["scene_path"], t["region"]) for t in cut}
         return items
+
+    def _tiles(self, item: dict) -> list[dict]:
+        """The image itself or, if it is far larger than the model's tiles, those of `predict`."""
+        trained, path = self._trained, Path(item["img_path"])
+        if self.folder.tile_sizes or not (trained and "side" in item):
+            return [item]
+        if _long_side(item) <= MAX_SHRINK * trained.tile_size:
+            return [item]
+        tiles, objects = [], item["instances"]
+        outlines = np.reshape([each["bbox"] for each in objects], (-1, 4, 2))
+        for window in windows(item["width"], item["height"], trained.tile_size, trained.overlap):
+            (x, y, size), name = window, tile_name(path.stem, window)
+            width, height = min(size, item["width"] - x), min(size, item["height"] - y)
+            moved = outlines - (x, y)
+            seen = np.flatnonzero(((moved.max(1) > 0) & (moved.min(1) < size)).all(1))
+            shown = [{**objects[row], "bbox": moved[row].ravel().tolist()} for row in seen]
+            part = dict(scene_path=str(path), region=(x, y, width, height), instances=shown)
+            # The metric places a tile by the name of its file.
+            place = dict(img_id=name, img_path=str(path.with_stem(name)))
+            tiles.append(item | part | place | dict(width=width, height=height))
+        return tiles
 
     def filter_data(self) -> list[dict]:
         if self.test_mode or not (self.filter_cfg or {}).get("filter_empty_gt"):
@@ -128,14 +155,8 @@ class DOTAFolderDataset(BaseDataset):
 
     def _scale_scenes(self, items: list[dict], size: int, trained: Framing | None) -> None:
         longest = max(items, key=_long_side)
-        path, side = longest["img_path"], _long_side(longest)
         if not (trained and trained.tiled):
-            refuse_to_shrink(path, side, size, tiled=False)
-        elif side > MAX_SHRINK * trained.tile_size:
-            raise GmiouError(
-                f"{path} is {side} px long, and the model takes tiles of {trained.tile_size}: "
-                f"cut the images with gmiou split --size {trained.tile_size}"
-            )
+            refuse_to_shrink(longest["img_path"], _long_side(longest), size, tiled=False)
         else:
             for item in items:
                 item["side"] = trained.tile_size

@@ -4,24 +4,26 @@ from typing import Any
 
 from mmcv.transforms import BaseTransform
 
-from gmiou_mmrotate.dota.bands import AUTOMATIC
-from gmiou_mmrotate.dota.framing import fit_square
-from gmiou_mmrotate.dota.images import read_image
+from gmiou_mmrotate.datasets.pixels import read_item
+from gmiou_mmrotate.dota.framing import fit_square, rescale
 
 
 class LoadScene(BaseTransform):
     """Reads an image and fits it, with any boxes already loaded, into a `size` px square.
 
     It needs `img_path`. The dataset may add `bands`, and `side`: how many of the image's pixels
-    are scaled to `size`, where that is not its long side.
+    are scaled to `size`, where that is not its long side. For a tile of a large image it adds
+    `scene_path` and the `region` to read. With `square=False`, a smaller image is not padded.
     """
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, square: bool = True) -> None:
+        self.size, self.square = size, square
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = read_image(results["img_path"], results.get("bands", AUTOMATIC))
-        fitted, scale = fit_square(image, self.size, results.get("side"))
+        image = read_item(results)
+        side = results.get("side") or max(image.shape[:2])
+        scale = self.size / side
+        fitted = fit_square(image, self.size, side)[0] if self.square else rescale(image, scale)
         results.update(
             img=fitted,
             ori_shape=image.shape[:2],

@@ -20,6 +20,7 @@ from gmiou_mmrotate.dota.tiles import PADDING, is_tile
 from gmiou_mmrotate.errors import GmiouError
 
 MAX_SHRINK = 2
+GAP = 150
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Framing:
         tile_size = nearest(folder.tile_sizes, input_size)
         noted = split_settings(root, tile_size)
         return cls.from_dict({"input_size": input_size, "tile_size": tile_size, **noted})
+
+    @property
+    def overlap(self) -> int:
+        """`gap`, or the usual one where that is not known."""
+        return min(GAP, self.tile_size // 2) if self.gap is None else self.gap
 
     def fill_bands(self, chosen: Bands = AUTOMATIC) -> Bands:
         """`chosen`, with the training's bands and range where it leaves them open."""
@@ -130,11 +136,17 @@ def fit_square(image: np.ndarray, size: int, side: float | None = None) -> tuple
     Also returns the scale factor.
     """
     scale = size / (side or max(image.shape[:2]))
-    if scale != 1:
-        # Padded first where the short side would otherwise round to nothing.
-        image = _pad(image, int(1 / scale) + 1)
-        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_LINEAR)
-    return _pad(image, size), scale
+    return _pad(rescale(image, scale), size), scale
+
+
+def rescale(image: np.ndarray, scale: float) -> np.ndarray:
+    if scale == 1:
+        return image
+    # Padded first where the short side would otherwise round to nothing.
+    image = _pad(image, int(1 / scale) + 1)
+    # Below a half, linear interpolation would pass over some pixels.
+    method = cv2.INTER_LINEAR if scale >= 0.5 else cv2.INTER_AREA
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=method)
 
 
 def _pad(image: np.ndarray, least: int) -> np.ndarray:

@@ -41,8 +41,11 @@ class GMIoURunner(ResumableRunner):
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         require_ops([cfg.get(name) for name in ("model", "val_evaluator", "test_evaluator")])
         config.settle_classes(cfg)
-        config.settle_inputs(cfg)
-        return super().from_cfg(cfg)
+        chosen = config.settle_inputs(cfg)
+        runner = super().from_cfg(cfg)
+        if chosen:
+            runner.logger.info(chosen)
+        return runner
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.launcher == "pytorch":

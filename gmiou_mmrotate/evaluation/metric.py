@@ -86,7 +86,8 @@ class DOTASceneMetric(BaseMetric):
 
     def compute_metrics(self, results: list[Detections]) -> dict[str, float]:
         on_tiles = Detections.concatenate(results)
-        unsplit = () if self.dataset_meta.get("tiled", True) else set(on_tiles.images)
+        cut = {Path(path).stem for path in self.dataset_meta.get("regions", ())}
+        unsplit = () if self.dataset_meta.get("tiled", True) else set(on_tiles.images) - cut
         on_scenes = merge_tiles(on_tiles, self.merge_iou, scenes=self._scene_labels or unsplit)
         if self.out_dir:
             scores = self._save(on_tiles, on_scenes, self.out_dir)

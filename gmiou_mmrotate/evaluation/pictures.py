@@ -10,8 +10,7 @@ from mmengine.dist import barrier
 from mmengine.hooks import Hook
 
 from gmiou_mmrotate import log
-from gmiou_mmrotate.dota.bands import AUTOMATIC
-from gmiou_mmrotate.dota.images import read_image
+from gmiou_mmrotate.datasets.pixels import read_item
 from gmiou_mmrotate.dota.visualize import draw_polygons
 from gmiou_mmrotate.evaluation.samples import tested_detections
 from gmiou_mmrotate.files import write_atomically
@@ -54,7 +53,7 @@ class PicturesHook(Hook):
 
     def _draw(self, sample: Any) -> np.ndarray:
         item, classes = self._items[sample.img_path], self._meta["classes"]
-        image = read_image(sample.img_path, item.get("bands", AUTOMATIC))
+        image = read_item(item)
         found = tested_detections(sample.img_path, sample.pred_instances, self._meta)
         found = found.select(found.scores >= _DRAWN_SCORE)
         halves = [draw_polygons(image, found.polygons, found.class_ids, classes)]

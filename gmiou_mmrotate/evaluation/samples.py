@@ -24,7 +24,8 @@ def tested_detections(path: str, found: Any, dataset_meta: Mapping[str, Any]) ->
     """Those of a data set's image. In our own data set, none is left where it has no data."""
     detections = to_detections(Path(path).stem, dataset_meta["classes"], found)
     if len(detections) and "bands" in dataset_meta:
+        path, region = dataset_meta.get("regions", {}).get(path, (path, None))
         with open_scene(path, dataset_meta["bands"].get(path, AUTOMATIC)) as scene:
             if scene.masked:
-                return detections.on_data(scene.valid(0, 0, scene.width, scene.height))
+                return detections.on_data(scene.valid(*region or (0, 0, scene.width, scene.height)))
     return detections

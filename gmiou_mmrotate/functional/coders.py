@@ -1,7 +1,7 @@
 """Boxes as offsets from anchors.
 
-The numbers are those of MMRotate's `DeltaXYWHTRBBoxCoder` at `le90`. That coder copies constants
-to the device on every call, which a CUDA graph cannot hold.
+`OffsetCoder`'s numbers are those of MMRotate's `DeltaXYWHTRBBoxCoder` at `le90`. That coder copies
+constants to the device on every call, which a CUDA graph cannot hold.
 """
 
 import math
@@ -14,6 +14,7 @@ from gmiou_mmrotate.functional.boxes import long_edge
 
 _MAX_LOG_RATIO = math.log(1000 / 16)
 _MIN_SIDE = 1e-3
+_LEAST_STRETCH = 1e-5
 
 
 def quarter_turn_residue(angles: Tensor) -> Tensor:
@@ -65,3 +66,36 @@ class OffsetCoder:
 
     def _scale(self, columns: tuple[Tensor, ...], power: int) -> list[Tensor]:
         return [c if s == 1 else c * s**power for c, s in zip(columns, self.scales, strict=True)]
+
+
+def _log_shape(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`(s, u, v)`, for which `[[s + u, v], [v, s - u]]` is half the logarithm of the covariance."""
+    log_w, log_h = boxes[..., 2:4].clamp(min=_MIN_SIDE).log().unbind(-1)
+    stretch, angle = (log_w - log_h) / 2, 2 * boxes[..., 4]
+    return (log_w + log_h) / 2, stretch * angle.cos(), stretch * angle.sin()
+
+
+class LogCovarianceOffsets:
+    """A box as its centre and the logarithm of its covariance, each less its anchor's.
+
+    A box has one such code, with no boundary in the angle and no swap of sides. A square's code
+    does not hold its angle.
+    """
+
+    def encode(self, anchors: Tensor, boxes: Tensor) -> Tensor:
+        start = _log_shape(anchors)
+        centre = (boxes[..., :2] - anchors[..., :2]) / start[0].exp()[..., None]
+        shape = [ours - its for ours, its in zip(_log_shape(boxes), start, strict=True)]
+        return torch.stack((*centre.unbind(-1), *shape), dim=-1)
+
+    def decode(self, anchors: Tensor, offsets: Tensor) -> Tensor:
+        """The boxes, long edge first."""
+        log_side, anchor_u, anchor_v = _log_shape(anchors)
+        centre = anchors[..., :2] + offsets[..., :2] * log_side.exp()[..., None]
+        s, u, v = offsets[..., 2:].clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).unbind(-1)
+        s, u, v = s + log_side, u + anchor_u, v + anchor_v
+        # Neither the root nor the angle has a slope at an exact square.
+        u = torch.where(u.abs() < _LEAST_STRETCH, u + 2 * _LEAST_STRETCH, u)
+        stretch = (u * u + v * v).sqrt()
+        shape = (s + stretch).exp(), (s - stretch).exp(), torch.atan2(v, u) / 2
+        return torch.stack((*centre.unbind(-1), *shape), dim=-1)

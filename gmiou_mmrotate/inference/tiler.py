@@ -20,7 +20,6 @@ from gmiou_mmrotate.parallel import map_ahead
 
 ImageSource = str | Path | np.ndarray
 
-GAP = 150
 PREVIEW_SIDE = 4096
 # Tiles are named after this and not after their file, whose own name may look like a tile's.
 _SCENE = "scene"
@@ -112,8 +111,7 @@ class Tiler:
     ) -> None:
         self._classes, self._framing = list(classes), framing
         self._rates, self._bands = tuple(rates), bands
-        gaps = gap, framing.gap, min(GAP, framing.tile_size // 2)
-        self.gap = next(each for each in gaps if each is not None)
+        self.gap = framing.overlap if gap is None else gap
         window_shapes(framing.tile_size, self.gap, self._rates)
 
     def stream(

@@ -1,5 +1,6 @@
 """mmdet assigners over the kernels of `ops`. Each also assigns a whole batch at once."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -42,6 +43,8 @@ def _rotated(boxes: Any) -> Tensor:
 
 
 class _BatchAssigner(BaseAssigner):
+    ignore_iof_thr: float
+
     @abstractmethod
     def _match(
         self, anchors: Tensor, level_sizes: Sequence[int], *batch: Tensor
@@ -61,6 +64,22 @@ class _BatchAssigner(BaseAssigner):
         Nothing synchronises with the host.
         """
         return self._match(anchors, level_sizes, boxes, offsets, ignored)[0]
+
+    def spare_ignored(
+        self, matched: Tensor, anchors: Tensor, level_sizes: Sequence[int], *batch: Tensor
+    ) -> Tensor:
+        """`matched`, without the background that an ignored object would have had as positives.
+
+        A thin or small object covers too little of its own anchors to hide them.
+        """
+        boxes, offsets, ignored = batch
+        if self.ignore_iof_thr <= 0 or (ignored.is_cpu and not ignored.any()):
+            return matched
+        # The two kinds change places, and the true objects hide nothing.
+        swapped = copy.copy(self)
+        swapped.ignore_iof_thr = -1
+        claimed = swapped._match(anchors, level_sizes, boxes, offsets, ~ignored)[0] >= 0
+        return matched.masked_fill(claimed & (matched == ops.BACKGROUND), ops.NEITHER)
 
     def _assign_image(
         self,

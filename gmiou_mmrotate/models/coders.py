@@ -1,4 +1,4 @@
-"""Angles as classes. Both coders cut the half turn into bins, the first centred on -pi/2.
+"""Codes for the angle. Those of the half turn cut it into bins, the first centred on -pi/2.
 
 They are called as MMRotate's angle coders are, but need only torch. They make their constants on
 the device at each call, so that a CUDA graph can hold them.
@@ -100,3 +100,63 @@ class CSLAngleCoder:
     def decode(self, logits: Tensor, keepdim: bool = False) -> Tensor:
         """`(..., encode_size)` logits to radians in [-pi/2, pi/2): `(...)` or `(..., 1)`."""
         return _angle_of(logits.argmax(-1), self.encode_size, keepdim)
+
+
+class QuarterTurnCoder:
+    """A code of the angle modulo 90 degrees, under which a square has one label and not two.
+
+    It decodes to [-pi/4, pi/4]. The regressed box says which quarter turn is meant.
+    """
+
+    encode_size: int
+
+    def _phase(self, outputs: Tensor) -> Tensor:
+        """`(..., 2)`: a positive multiple of (cos 4θ, sin 4θ)."""
+        raise NotImplementedError
+
+    def decode(self, outputs: Tensor, keepdim: bool = False) -> Tensor:
+        cos, sin = self._phase(widen(outputs)).unbind(-1)
+        angles = torch.atan2(sin, cos) / 4
+        return angles.unsqueeze(-1) if keepdim else angles
+
+
+def _phase_of(angles: Tensor) -> Tensor:
+    return torch.stack(((4 * angles).cos(), (4 * angles).sin()), dim=-1)
+
+
+class QuarterPhaseCoder(QuarterTurnCoder):
+    """The angle as (cos 4θ, sin 4θ), for `PhaseLoss`."""
+
+    encode_size = 2
+
+    def encode(self, angles: Tensor) -> Tensor:
+        return _phase_of(widen(angles.squeeze(-1) if angles.dim() > 1 else angles))
+
+    def _phase(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+
+class QuarterDCLCoder(QuarterTurnCoder):
+    """Gray-coded DCL over a quarter turn, for `DCLLoss`.
+
+    It decodes to the circular mean of the bins, each weighted by the probability of its bits, and
+    so gives angles between the bins too.
+    """
+
+    def __init__(self, bits: int = 4) -> None:
+        check_count("bits", bits, 2, 8)
+        self.encode_size = bits
+        self._half_turn = DCLCoder("gray", bits)
+
+    def encode(self, angles: Tensor) -> Tensor:
+        return self._half_turn.encode(2 * angles)
+
+    def _phase(self, outputs: Tensor) -> Tensor:
+        bins = torch.arange(2**self.encode_size, device=outputs.device, dtype=outputs.dtype)
+        # Bit k of a Gray code, from the lowest, is a square wave with a period of 2^(k + 2) bins.
+        places = self._half_turn._place_values(outputs.device)[:, None]
+        codes = ((bins + places) / (2 * places)).floor() % 2
+        # Sums and not matrix products, which autocast would round.
+        chances = (outputs.unsqueeze(-1) * codes).sum(-2).softmax(-1)
+        centres = _phase_of(_angle_of(bins, len(bins), keepdim=False) / 2)
+        return (chances.unsqueeze(-1) * centres).sum(-2)

@@ -17,10 +17,14 @@ from torch import Tensor, nn
 
 from gmiou_mmrotate.functional.boxes import long_edge
 from gmiou_mmrotate.functional.coders import quarter_turn_residue
+from gmiou_mmrotate.functional.measures import skew_iou
 from gmiou_mmrotate.functional.options import check_choice, check_known
 from gmiou_mmrotate.models.box_coding import on_tensors
-from gmiou_mmrotate.models.losses.angles import AngleCodeLoss
+from gmiou_mmrotate.models.coders import QuarterTurnCoder
+from gmiou_mmrotate.models.level_norm import LevelBatchNorm
+from gmiou_mmrotate.models.losses.angles import AngleCodeLoss, check_angle_loss
 from gmiou_mmrotate.models.losses.base import RotatedBoxLoss
+from gmiou_mmrotate.models.losses.quality import IoUFocalLoss
 from gmiou_mmrotate.models.overrides import overridden
 from gmiou_mmrotate.models.postprocess import Candidates, Thresholds, select, suppress
 from gmiou_mmrotate.models.targets import Objects, Targets, match
@@ -35,6 +39,9 @@ _UNUSED_STEPS = (
     "_predict_by_feat_single",
     "_bbox_post_process",
 )
+
+# So that a box that misses its object altogether still learns.
+_LEAST_WEIGHT = 0.05
 
 Maps = Sequence[Tensor]
 Sizes = tuple[tuple[int, int], ...]
@@ -52,7 +59,7 @@ class GMIoURetinaHead(RetinaHead):
     """mmdet's `RetinaHead`, with its parameter names, and a loss whose shapes are fixed.
 
     Args:
-        angle_coder: `DCLCoder` or `CSLAngleCoder`, to classify the angle as well as regress it.
+        angle_coder: A code of the angle, such as `DCLCoder`, to predict beside the box.
         loss_angle: The loss on that code.
         angle_source: Which angle a detection gets. `"aspect"` takes the regressed one where the
             aspect ratio exceeds `aspect_threshold` and the coded one, modulo 90 degrees,
@@ -85,6 +92,10 @@ class GMIoURetinaHead(RetinaHead):
         if self.angle_coder is not None:
             channels = self.num_base_priors * self.angle_coder.encode_size
             self.retina_angle_cls = nn.Conv2d(self.feat_channels, channels, 3, padding=1)
+            check_angle_loss(self.angle_coder, self.loss_angle)
+        self._level_norms = [each for each in self.modules() if isinstance(each, LevelBatchNorm)]
+        for norm in self._level_norms:
+            norm.make_levels(self.prior_generator.num_levels)
 
     def _refuse_what_would_be_ignored(self) -> None:
         if step := overridden(self, RetinaHead, _UNUSED_STEPS):
@@ -102,6 +113,18 @@ class GMIoURetinaHead(RetinaHead):
             check_choice("train_cfg.debug", cfg.get("debug", False), [False])
             if type(self.sampler) is not PseudoSampler:
                 raise ValueError("train_cfg.sampler must be PseudoSampler: every anchor is used")
+
+    def forward(self, x: Maps) -> tuple[list, ...]:
+        levels = []
+        for level, features in enumerate(x):
+            self._choose_norms(level)
+            levels.append(self.forward_single(features))
+        self._choose_norms(0)  # or the fast path would take the model for changed
+        return tuple(map(list, zip(*levels, strict=True)))
+
+    def _choose_norms(self, level: int) -> None:
+        for norm in self._level_norms:
+            norm.level = level
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         class_features = box_features = x
@@ -160,10 +183,7 @@ class GMIoURetinaHead(RetinaHead):
         """All the losses. The box and angle losses get the positive anchors alone or, with
         `fixed_shapes`, every anchor, with a weight of 0 for the others."""
         positive = targets.labels >= 0
-        # As in mmdet, an image with no positive counts as one.
-        count = positive.sum(1).clamp(min=1).sum().float()
         logits, labels = outputs.class_logits.flatten(0, 1), targets.labels.flatten()
-        losses = {"loss_cls": self.class_loss(logits, labels, count)}
 
         def rows(values: Tensor) -> Tensor:
             return values.flatten(0, 1) if fixed_shapes else values[positive]
@@ -174,20 +194,39 @@ class GMIoURetinaHead(RetinaHead):
 
         weight, boxes = rows(positive).float(), rows(targets.boxes)
         anchors = rows(anchors.expand_as(targets.boxes))
-        losses.update(self.box_losses(predicted(outputs.offsets), anchors, boxes, weight, count))
-        if outputs.angle_logits is not None:
-            logits = predicted(outputs.angle_logits)
-            losses["loss_angle"] = self.angle_loss(logits, long_edge(boxes), weight, count)
+        offsets = predicted(outputs.offsets)
+        codes = None if outputs.angle_logits is None else predicted(outputs.angle_logits)
+        if isinstance(self.loss_cls, IoUFocalLoss):
+            with torch.no_grad():
+                ious = weight * skew_iou(self.decode(anchors, offsets, codes), boxes)
+            weight = weight * ious.clamp(min=_LEAST_WEIGHT)
+            count = weight.sum().clamp(min=1)
+            if not fixed_shapes:
+                ious = ious.new_zeros(len(labels)).masked_scatter_(positive.flatten(), ious)
+            losses = {"loss_cls": self.class_loss(logits, labels, count, ious)}
+        else:
+            # As in mmdet, an image with no positive counts as one.
+            count = positive.sum(1).clamp(min=1).sum().float()
+            losses = {"loss_cls": self.class_loss(logits, labels, count)}
+        losses.update(self.box_losses(offsets, anchors, boxes, weight, count))
+        if codes is not None:
+            losses["loss_angle"] = self.angle_loss(codes, long_edge(boxes), weight, count)
         return losses
 
-    def class_loss(self, logits: Tensor, labels: Tensor, count: Tensor) -> Tensor:
-        """Of `(N, C)` logits. A label is a class, `BACKGROUND` or `NEITHER`."""
+    def class_loss(
+        self, logits: Tensor, labels: Tensor, count: Tensor, ious: Tensor | None = None
+    ) -> Tensor:
+        """Of `(N, C)` logits. A label is a class, `BACKGROUND` or `NEITHER`.
+
+        `ious`, the positive anchors' targets, is passed only for `IoUFocalLoss`.
+        """
         weight = (labels != NEITHER).float()
         if (pos_weight := self.train_cfg.get("pos_weight", -1)) > 0:
             weight = torch.where(labels >= 0, pos_weight, weight)
-        if type(self.loss_cls) is FocalLoss:
+        if ious is not None or type(self.loss_cls) is FocalLoss:
             # Given one-hot targets it stays in plain torch, which compiles in one piece.
             target = labels[:, None] == torch.arange(self.num_classes, device=labels.device)
+            target = target if ious is None else target * ious[:, None]
         else:
             target = torch.where(labels >= 0, labels, self.num_classes)
         return self.loss_cls(logits, target, weight, avg_factor=count)
@@ -254,10 +293,11 @@ class GMIoURetinaHead(RetinaHead):
         if angle_logits is None or self.angle_source == "regression":
             return boxes
         angles = self.angle_coder.decode(angle_logits)
+        w, h, regressed = boxes[..., 2:].unbind(-1)
+        if self.angle_source == "aspect" or isinstance(self.angle_coder, QuarterTurnCoder):
+            angles = regressed + quarter_turn_residue(angles - regressed)
         if self.angle_source == "aspect":
-            w, h, regressed = boxes[..., 2:].unbind(-1)
-            nearest = regressed + quarter_turn_residue(angles - regressed)
-            angles = torch.where(w > self.aspect_threshold * h, regressed, nearest)
+            angles = torch.where(w > self.aspect_threshold * h, regressed, angles)
         return long_edge(torch.cat((boxes[..., :4], angles[..., None]), dim=-1))
 
     def _level_sizes(self, sizes: Sizes) -> list[int]:

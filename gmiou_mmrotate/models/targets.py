@@ -52,7 +52,8 @@ def match(assigner: Any, anchors: Tensor, level_sizes: Sequence[int], objects: O
     ours = owner in (RotatedMaxIoUAssigner, RotatedAdaptiveAssigner)
     if ours or "assign_batch" in vars(owner):
         batch = objects.boxes, objects.offsets, objects.ignored
-        return assigner.assign_batch(anchors, level_sizes, *batch)
+        matched = assigner.assign_batch(anchors, level_sizes, *batch)
+        return assigner.spare_ignored(matched, anchors, level_sizes, *batch) if ours else matched
     priors, matches = InstanceData(priors=RotatedBoxes(anchors, clone=False)), []
     for start, stop in pairwise(objects.offsets.tolist()):
         rows = torch.arange(start, stop, device=anchors.device)

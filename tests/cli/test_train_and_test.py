@@ -109,9 +109,13 @@ def test_missing_data_and_too_few_gpus_say_what_to_do(tiny_data, tmp_path, monke
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_config_builds_and_validates_on_other_data(name):
     cfg = config.load_config(name)
+    if config.window_datasets(cfg):  # whose classes come from the labels
+        config.set_classes(cfg, DOTA_CLASSES)
     config.settle_classes(cfg)
     assert cfg.val_dataloader.dataset.data_root != cfg.train_dataloader.dataset.data_root
     if "dota" in cfg.train_dataloader.dataset.data_root:
         assert cfg.train_dataloader.dataset.metainfo.classes == DOTA_CLASSES
-    cfg.model.backbone.update(init_cfg=None, depth=min(cfg.model.backbone.depth, 50))
+    cfg.model.backbone.init_cfg = None
+    if cfg.model.backbone.get("depth", 0) > 50:
+        cfg.model.backbone.depth = 50
     assert build_model(cfg.model).bbox_head.num_classes == cfg.model.bbox_head.num_classes

@@ -113,8 +113,8 @@ def test_unsplit_images_are_tested_at_the_scale_of_the_training_tiles(tmp_path):
     assert scale_of(dataset(tmp_path, trained=asdict(Framing(128, 128)))) == 1
     assert scale_of(dataset(tmp_path, trained=asdict(Framing(128, 256)))) == 0.5
     assert scale_of(dataset(tmp_path, size=100, trained=asdict(Framing(128, 128)))) == 0.5
-    with pytest.raises(GmiouError, match=r"200 px long.*split --size 64"):
-        dataset(tmp_path, trained=asdict(Framing(128, 64)))
+    tiles = dataset(tmp_path, trained=asdict(Framing(128, 64, gap=0)), test_mode=True)
+    assert scale_of(tiles) == 2 and len(tiles) == 4 * 2
 
 
 def test_mmengines_and_mmdets_samplers_can_read_it(tmp_path):

@@ -95,7 +95,7 @@ def test_test_data_is_not_taken_for_validation(tmp_path):
     assert config.find_splits(tmp_path) == (tmp_path / "Train", tmp_path / "valid")
 
 
-@pytest.mark.parametrize(("name", "size"), [("dcl", 1024), ("dcl_demo", 160), ("tuned", 512)])
+@pytest.mark.parametrize(("name", "size"), [("dcl", 1024), ("dcl_demo", 160), ("dcl_ssdd", 512)])
 def test_a_shipped_config_has_one_size_in_all_its_pipelines(name, size):
     found = config.datasets(config.load_config(f"gmiou_retinanet_{name}"))
     assert [s.size for _, each in found for s in each.pipeline if "size" in s] == [size] * 3

@@ -15,6 +15,7 @@ from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.fast.training import Training
 from tests.fast.replay import imitate_cuda_graphs
 from tests.fast.steps import (
+    BATCHES,
     assert_same_training,
     fast_pair,
     flat_state,
@@ -22,7 +23,7 @@ from tests.fast.steps import (
     train,
     trained_plainly,
 )
-from tests.tiny import build_model, random_items, tiny_config, tiny_model
+from tests.tiny import build_model, random_items, recipe_config, tiny_config, tiny_model
 
 
 def train_both(device, optimizer="sgd", accumulate=1, tier=Tier.CAPTURED, **settings):
@@ -135,6 +136,37 @@ def test_every_loss_replays_as_it_runs(graph_device, head):
         logs.append([step(*pair, random_items([count, 0], count)) for count in (2, 0, 1, 9)])
         assert pair[0].step.tier is (Tier.CAPTURED if graph else Tier.EAGER)
     torch.testing.assert_close(*logs, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("demo", {}),
+        ("demo", dict(angle_coder=dict(type="QuarterDCLCoder"), loss_angle=dict(type="DCLLoss"))),
+        ("nano", dict(anchor_generator=dict(strides=[8, 16]))),
+    ],
+)
+def test_the_recipe_has_fixed_shapes_and_replays_as_mmengine_runs_it(graph_device, name, head):
+    cfg = recipe_config(name=f"gmiou_retinanet_{name}", **{"model.bbox_head": head})
+    model, batches = build_model(cfg.model).to(graph_device), BATCHES[:2] + BATCHES[3:4]
+    start, plain = flat_state(model), trained_plainly(model, batches=batches)
+    fast, wrapper = fast_pair(model)
+    train(partial(step, fast, wrapper), wrapper, batches)
+    assert fast.step.tier is Tier.CAPTURED
+    assert_same_training(start, model, plain, tolerance=0.05)
+
+    inputs = fast.step.job.inputs(collate(random_items([1, 1]), fast.network.padding))
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        assert "loss_angle" in fast.step.job.function(False)(*map(mode.from_tensor, inputs))
+
+
+def test_the_recipe_is_traced_in_one_piece(monkeypatch):
+    trace = partial(torch.compile, backend="eager", fullgraph=True)
+    monkeypatch.setattr("gmiou_mmrotate.fast.training.compile_apart", trace)
+    monkeypatch.setattr(Training, "fixed_shapes", True)
+    fast, wrapper = fast_pair(build_model(recipe_config().model), compile=True)
+    step(fast, wrapper, random_items([3, 1]))
+    assert fast.step.tier is Tier.COMPILED
 
 
 def test_the_imitation_refuses_what_a_real_capture_does(monkeypatch):

@@ -25,6 +25,18 @@ def bounds(polygons: np.ndarray) -> np.ndarray:
     return np.hstack([by_corner.min(0), by_corner.max(0)])
 
 
+def least_rectangles(quads: np.ndarray) -> np.ndarray:
+    """(N, 5): the least rectangle around each, as its centre, sides and angle in radians."""
+    # It has a side along the hull, which is a side or a diagonal of the quadrilateral.
+    points = quads @ np.array([1, 1j])
+    angles = np.angle(points[:, [1, 2, 3, 0, 2, 3]] - points[:, [0, 1, 2, 3, 0, 1]])
+    level = points[:, None] * np.exp(-1j * angles)[..., None]
+    low, high = (np.stack([end(level.real, 2), end(level.imag, 2)], 2) for end in (np.min, np.max))
+    best = np.arange(len(quads)), (high - low).prod(2).argmin(1)
+    centres = (low + high)[best] @ np.array([0.5, 0.5j]) * np.exp(1j * angles[best])
+    return np.column_stack([centres.real, centres.imag, (high - low)[best], angles[best]])
+
+
 def untangle(quads: np.ndarray) -> np.ndarray:
     """Reorder the corners of quadrilaterals whose sides cross. The others stay as they are."""
     sides = quads[:, [1, 2, 3, 0]] - quads

@@ -15,6 +15,7 @@ from gmiou_mmrotate.engine.config.inputs import (
     input_size,
     set_input_size,
     settle_inputs,
+    settle_windows,
 )
 from gmiou_mmrotate.engine.config.nodes import (
     STAGES,
@@ -25,10 +26,31 @@ from gmiou_mmrotate.engine.config.nodes import (
     load_config,
 )
 from gmiou_mmrotate.engine.config.outputs import draw_test_images, scene_metric, set_test_output
+from gmiou_mmrotate.engine.config.windows import follow_levels, window_datasets
 
 __all__ = [
-    "STAGES", "datasets", "describe", "draw_test_images", "drop_stages", "find_splits",
-    "follow_training", "has_our_head", "input_size", "is_type", "load_config", "require_data",
-    "require_same_classes", "scene_metric", "set_classes", "set_data", "set_input_size",
-    "set_test_output", "settle_classes", "settle_inputs", "states_classes",
-]  # fmt: skip
+    "STAGES",
+    "datasets",
+    "describe",
+    "draw_test_images",
+    "drop_stages",
+    "find_splits",
+    "follow_levels",
+    "follow_training",
+    "has_our_head",
+    "input_size",
+    "is_type",
+    "load_config",
+    "require_data",
+    "require_same_classes",
+    "scene_metric",
+    "set_classes",
+    "set_data",
+    "set_input_size",
+    "set_test_output",
+    "settle_classes",
+    "settle_inputs",
+    "settle_windows",
+    "states_classes",
+    "window_datasets",
+]

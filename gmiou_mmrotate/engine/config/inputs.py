@@ -9,10 +9,12 @@ from mmcv.transforms import LoadAnnotations, RandomChoiceResize, RandomResize, R
 from mmengine.config import Config
 
 from gmiou_mmrotate.checkpoints.format import Description, portable_model
+from gmiou_mmrotate.datasets.sizing import ObjectSizes
 from gmiou_mmrotate.datasets.transforms import LoadScene
 from gmiou_mmrotate.dota.framing import Framing, split_settings
 from gmiou_mmrotate.engine.config.nodes import STAGES, datasets, folder_datasets, is_type, type_name
 from gmiou_mmrotate.engine.config.sizes import scale_pipelines
+from gmiou_mmrotate.engine.config.windows import fit_to_objects, window_datasets
 from gmiou_mmrotate.errors import GmiouError
 
 _DEFAULT_INPUT_SIZE = 1024
@@ -40,16 +42,23 @@ def set_input_size(cfg: Config, size: int) -> None:
     if size < 32 or size % 32:
         raise GmiouError(f"--size must be a multiple of 32, not {size}")
     scaled = scale_pipelines(cfg, size / input_size(cfg))
-    if not (steps := _scene_loaders(cfg)) and not scaled:
+    steps = _scene_loaders(cfg)
+    if window_datasets(cfg):
+        cfg.input_size = size  # which holds in a run without validation too
+    elif not steps and not scaled:
         raise GmiouError("--size needs a config whose pipelines have LoadScene or Resize")
     for step in steps:
         step["size"] = size
 
 
+def _stated_size(cfg: Config) -> int | None:
+    return next((step["size"] for step in _scene_loaders(cfg) if step.get("size")), None)
+
+
 def input_size(cfg: Config) -> int:
     """The training's, or in a config without `LoadScene` the size that testing resizes to."""
-    if sizes := [step["size"] for step in _scene_loaders(cfg) if "size" in step]:
-        return sizes[0]
+    if size := _stated_size(cfg):
+        return size
     for step in _steps(cfg, *STAGES[::-1]):
         # By name too, since mmdet's transforms may not be registered yet.
         if (type_name(step) == "Resize" or is_type(step, Resize)) and (scale := step.get("scale")):
@@ -59,34 +68,56 @@ def input_size(cfg: Config) -> int:
 
 def follow_training(cfg: Config, trained: Framing) -> None:
     """Have validation and testing show images to the network as the training did."""
-    if input_size(cfg) != trained.input_size:
+    if differs := input_size(cfg) != trained.input_size:
         scale_pipelines(cfg, trained.input_size / input_size(cfg))
-        for step in _scene_loaders(cfg):
+    for step in _scene_loaders(cfg):
+        if differs or not step.get("size"):
             step["size"] = trained.input_size
     for _, dataset in folder_datasets(cfg, ("val", "test")):
         dataset["trained"] = asdict(trained)
 
 
-def settle_inputs(cfg: Config) -> None:
-    """Refuse pipelines that would misplace boxes, and note the training's framing in `cfg`."""
+def settle_windows(cfg: Config, sizes: ObjectSizes) -> tuple[Framing, str]:
+    """`fit_to_objects`, at the input size that the config or `--size` states, if either does."""
+    return fit_to_objects(cfg, sizes, _stated_size(cfg) or cfg.get("input_size"))
+
+
+def settle_inputs(cfg: Config) -> str | None:
+    """Refuse pipelines that would misplace boxes, and note the training's framing in `cfg`.
+
+    With random windows, it returns a line on the settings that suit the data.
+    """
     import mmrotate.datasets  # noqa: F401  (registers the stack's transforms)
 
     for name, _ in datasets(cfg):
         _check_order(name, cfg)
-    if cfg.get("train_dataloader"):
-        framing = _training_framing(cfg)
-        cfg.trained = asdict(framing)
-        if folder_datasets(cfg, ["train"]):
-            follow_training(cfg, framing)
+    if not cfg.get("train_dataloader"):
+        return None
+    if found := window_datasets(cfg):
+        roots, classes = [each["data_root"] for each in found], found[0]["metainfo"]["classes"]
+        framing, chosen = settle_windows(cfg, ObjectSizes.of_folders(roots, classes))
+        noted = split_settings(roots[0], framing.tile_size) | {"gap": framing.gap}
+        framing = _with_validation_gap(cfg, Framing.from_dict(asdict(framing) | noted))
+    else:
+        framing, chosen = _training_framing(cfg), None
+    cfg.trained = asdict(framing)
+    if folder_datasets(cfg, ["train"]):
+        follow_training(cfg, framing)
+    return chosen
+
+
+def _folders(cfg: Config, stage: str) -> list[Path]:
+    return [*filter(Path.is_dir, (Path(d["data_root"]) for _, d in folder_datasets(cfg, [stage])))]
 
 
 def _training_framing(cfg: Config) -> Framing:
-    size = input_size(cfg)
-    train, val = (
-        [*filter(Path.is_dir, (Path(d["data_root"]) for _, d in folder_datasets(cfg, [stage])))]
-        for stage in ("train", "val")
-    )
+    size, train = input_size(cfg), _folders(cfg, "train")
     framing = Framing.of_folder(train[0], size) if train else Framing(size, size)
+    return _with_validation_gap(cfg, framing)
+
+
+def _with_validation_gap(cfg: Config, framing: Framing) -> Framing:
+    val = _folders(cfg, "val")
     # With the validation tiles' overlap, prediction gives the score that was reported.
     gap = split_settings(val[0], framing.tile_size).get("gap") if val else None
     return framing if gap is None else replace(framing, gap=gap)

@@ -1,10 +1,17 @@
-"""Focal losses on angle codes."""
+"""Losses on angle codes."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from gmiou_mmrotate.functional.pairs import at_least, widen
+from gmiou_mmrotate.functional.pairs import widen
+from gmiou_mmrotate.models.coders import (
+    CSLAngleCoder,
+    DCLCoder,
+    QuarterDCLCoder,
+    QuarterPhaseCoder,
+    QuarterTurnCoder,
+)
+from gmiou_mmrotate.models.losses.quality import soft_focal
 from gmiou_mmrotate.models.losses.reduction import (
     AvgFactor,
     WeightedLoss,
@@ -42,6 +49,9 @@ class AngleCodeLoss(WeightedLoss):
         self.adarsw = adarsw
         self.square_focus = square_focus
 
+    def _of_elements(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return soft_focal(logits, labels, self.gamma)
+
     def _over_code(self, losses: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -64,9 +74,7 @@ class AngleCodeLoss(WeightedLoss):
         weight = row_weights(weight, pred)
         logits = widen(pred)
         logits, labels = blank_unweighted(weight, logits, target.to(logits.dtype))
-        # The floor keeps the slope finite at 0 when gamma is below 1.
-        focus = at_least((labels - logits.sigmoid()).abs(), 1e-12).pow(self.gamma)
-        losses = focus * binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        losses = self._of_elements(logits, labels)
         if self.adarsw or self.square_focus:
             emphasis = self._emphasis(pred_angles, target_boxes).detach()
             weight = emphasis if weight is None else torch.where(weight != 0, weight * emphasis, 0)
@@ -98,3 +106,32 @@ class CSLLoss(AngleCodeLoss):
 
     def _over_code(self, losses: Tensor) -> Tensor:
         return 8 * losses.mean(-1)
+
+
+class PhaseLoss(AngleCodeLoss):
+    """The L1 loss on `QuarterPhaseCoder`'s cosine and sine, summed over the two."""
+
+    def __init__(
+        self, square_focus: float = 2.0, reduction: str = "mean", loss_weight: float = 0.5
+    ) -> None:
+        super().__init__(square_focus=square_focus, reduction=reduction, loss_weight=loss_weight)
+
+    def _of_elements(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return (logits - labels).abs()
+
+    def _over_code(self, losses: Tensor) -> Tensor:
+        return losses.sum(-1)
+
+
+def check_angle_loss(coder: object, loss: object) -> None:
+    """Refuse one of our losses on one of our codes that it does not fit."""
+    if not isinstance(loss, AngleCodeLoss):
+        return
+    if isinstance(coder, QuarterPhaseCoder) and not isinstance(loss, PhaseLoss):
+        raise ValueError("QuarterPhaseCoder's code is no label: its loss_angle is PhaseLoss")
+    if isinstance(loss, PhaseLoss) and isinstance(
+        coder, DCLCoder | QuarterDCLCoder | CSLAngleCoder
+    ):
+        raise ValueError(f"{type(coder).__name__}'s code is a label: use DCLLoss or CSLLoss")
+    if isinstance(coder, QuarterTurnCoder) and loss.adarsw:
+        raise ValueError("adarsw needs a code of the half turn")

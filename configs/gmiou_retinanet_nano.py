@@ -1,0 +1,9 @@
+# The recipe on MobileNetV4, for the quickest prediction.
+_base_ = "gmiou_retinanet_small.py"
+
+model = dict(
+    backbone=dict(
+        name="mobilenetv4_conv_small",
+        init_cfg=dict(checkpoint="hf://timm/mobilenetv4_conv_small.e2400_r224_in1k"),
+    )
+)
