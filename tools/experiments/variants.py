@@ -1,92 +1,68 @@
-"""What each training study compares: for each variant, its changes to the study's config."""
+"""What the training study compares: each variant is a loss, and changes to the head beside it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-Changes = dict[str, Any]
+from torch import Tensor, zeros_like
 
-HEAD = "model.bbox_head"
-NO_CODE = {f"{HEAD}.angle_coder": None, f"{HEAD}.loss_angle": None}
-
-# ResNet-18 and a narrow FPN, for a short run.
-SMALL = {
-    "train_cfg.max_epochs": 12,
-    "model.backbone.depth": 18,
-    "model.backbone.init_cfg.checkpoint": "hf://timm/resnet18.tv_in1k",
-    "model.neck.in_channels": [64, 128, 256, 512],
-    "model.neck.out_channels": 128,
-    f"{HEAD}.in_channels": 128,
-    f"{HEAD}.feat_channels": 128,
-}
-# For a CPU: the demo's head on three stages of ResNet-18.
-CUT_DOWN = {
-    "config": "gmiou_retinanet_dcl_demo",
-    "size": 96,
-    "model.backbone": dict(
-        base_channels=64,
-        num_stages=3,
-        strides=(1, 2, 2),
-        dilations=(1, 1, 1),
-        out_indices=(1, 2),
-        frozen_stages=1,
-        norm_eval=True,
-        init_cfg=dict(_delete_=True, type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
-    ),
-    "model.neck": dict(in_channels=[128, 256], start_level=0, add_extra_convs=False),
-    "model.test_cfg.nms_pre": 50,
-    "optim_wrapper.optimizer.lr": 1e-3,
-    "train_cfg.max_epochs": 3,
-}
+from gmiou_mmrotate import RotatedBoxLoss
+from gmiou_mmrotate.functional.pairs import Pair
 
 
-def _box_loss(name: str, weight: float, **options: Any) -> Changes:
-    loss = dict(_delete_=True, type=name, loss_weight=weight, **options)
-    return {**NO_CODE, f"{HEAD}.loss_bbox": loss}
+class CentreLoss(RotatedBoxLoss):
+    """The centre term alone, so that the search over a loss's weight leaves it as it is."""
+
+    def pair_loss(self, pair: Pair) -> Tensor:
+        return zeros_like(pair.unit)
 
 
-def _dcl(code: str, **options: Any) -> Changes:
-    return {f"{HEAD}.angle_coder.code": code, f"{HEAD}.loss_angle": options}
+class Variant(NamedTuple):
+    """`loss` is the head's `setting`. The search over its weight starts at `weight`."""
+
+    setting: str
+    loss: dict[str, Any]
+    weight: float
+    others: dict[str, Any]
+
+    def head(self, weight: float) -> dict[str, Any]:
+        loss = {**self.loss, "loss_weight": weight} if weight else None
+        return {**self.others, self.setting: loss}
+
+
+_NO_CODE = dict(angle_coder=None, loss_angle=None, loss_iou=None)
+_CENTRE = dict(type=CentreLoss, centre_term="smooth_l1", loss_weight=5.0)
+
+
+def _box(name: str, weight: float, **options: Any) -> Variant:
+    return Variant("loss_bbox", dict(type=name, **options), weight, _NO_CODE)
+
+
+def _blind_to_centres(name: str, weight: float, **options: Any) -> Variant:
+    loss = dict(type=name, centre_term=None, **options)
+    return Variant("loss_bbox", loss, weight, {**_NO_CODE, "loss_iou": _CENTRE})
+
+
+def _code(coder: str, name: str, **options: Any) -> Variant:
+    return Variant("loss_angle", dict(type=name, **options), 0.25, {"angle_coder": {"type": coder}})
 
 
 BOX_LOSSES = {
-    "Smooth L1": _box_loss("mmdet.SmoothL1Loss", 1.0, beta=1 / 9),
-    "KFIoU": _box_loss("KFIoULoss", 5.0),
-    "GMIoU": _box_loss("GMIoULoss", 5.0),
-    "GMIoU, Eq. 11 at weight 1": _box_loss("GMIoULoss", 1.0, normalize=False),
-    "GMIoU, mixture, root": _box_loss("GMIoULoss", 2.0, variant="mixture", fun="sqrt"),
-    "GMIoU, centred, root": _box_loss("GMIoULoss", 2.0, variant="centred", fun="sqrt"),
-    "GWD": _box_loss("GaussianLoss", 5.0, loss_type="gwd"),
-    "KLD": _box_loss("GaussianLoss", 5.5, loss_type="kld", tau=1.0, sqrt=False),
-    "ProbIoU": _box_loss("GaussianLoss", 2.0, loss_type="probiou"),
-    "Exact IoU, DIoU penalty": _box_loss("SkewIoULoss", 2.0, penalty="diou"),
-    "PIoU": _box_loss("PIoULoss", 1.0),
+    "Smooth L1": _box("mmdet.SmoothL1Loss", 2.0, beta=1 / 9),
+    "KFIoU": _blind_to_centres("KFIoULoss", 20.0),
+    "GMIoU as printed": _blind_to_centres("GMIoULoss", 20.0, normalize=False),
+    "GMIoU normalised": _blind_to_centres("GMIoULoss", 10.0),
+    "GMIoU, mixture": _box("GMIoULoss", 2.0, variant="mixture", fun="sqrt"),
+    "GMIoU, centred": _box("GMIoULoss", 2.0, variant="centred", fun="sqrt"),
+    "GWD": _box("GaussianLoss", 5.0, loss_type="gwd"),
+    "KLD": _box("GaussianLoss", 5.0, loss_type="kld", tau=1.0, sqrt=False),
+    "ProbIoU": _box("GaussianLoss", 2.0, loss_type="probiou"),
+    "Exact IoU with DIoU": _box("SkewIoULoss", 2.0, penalty="diou"),
 }
+# These keep the config's own box loss. A weight of 0 is not searched.
 ANGLE_CODES = {
-    "GMIoU + Gray DCL": _dcl("gray"),
-    "GMIoU + Gray DCL, its angle alone": {**_dcl("gray"), f"{HEAD}.angle_source": "code"},
-    "GMIoU + hybrid DCL": _dcl("hybrid"),
-    "GMIoU + hybrid DCL, square focus": _dcl("hybrid", square_focus=2.0),
-    "GMIoU + CSL": {
-        f"{HEAD}.angle_coder": dict(_delete_=True, type="CSLAngleCoder"),
-        f"{HEAD}.loss_angle": dict(_delete_=True, type="CSLLoss"),
-    },
+    "No code": Variant("loss_angle", {}, 0.0, {"angle_coder": None}),
+    "DCL": _code("DCLCoder", "DCLLoss"),
+    "CSL": _code("CSLAngleCoder", "CSLLoss"),
+    "Quarter-turn DCL": _code("QuarterDCLCoder", "DCLLoss", square_focus=2.0),
+    "(cos 4θ, sin 4θ)": _code("QuarterPhaseCoder", "PhaseLoss"),
 }
-
-_ROTATION = dict(type="RandomRotate", prob=0.5, img_border_value=(104, 116, 124))
-_ADDITIONS = {
-    "+ rotation": {"augment": _ROTATION},
-    "+ adaptive assigner": {
-        "model.train_cfg.assigner": dict(_delete_=True, type="RotatedAdaptiveAssigner", topk=27)
-    },
-    "+ weight average": {"custom_hooks": [dict(type="EMAHook", ema_type="FusedEMA")]},
-    "+ exact-IoU term": {f"{HEAD}.loss_iou": dict(type="SkewIoULoss", loss_weight=2.0)},
-}
-RECIPE = {
-    "SGD": {
-        "optim_wrapper.optimizer": dict(
-            _delete_=True, type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4
-        )
-    },
-    "AdamW": {},
-    **_ADDITIONS,
-    "+ all four": {key: value for each in _ADDITIONS.values() for key, value in each.items()},
-}
+VARIANTS = {**BOX_LOSSES, **ANGLE_CODES}
