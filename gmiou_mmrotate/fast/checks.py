@@ -104,7 +104,20 @@ def _cudnn_without(setting: str) -> Iterator[None]:
         setattr(torch.backends.cudnn, setting, before)
 
 
+@contextmanager
+def _alone() -> Iterator[None]:
+    """The ranks check unequally often, so a model that talks to others stays on the plain tier."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise Disagreement("the model exchanges values with other ranks")
+
+    calls = ("all_reduce", "all_gather", "all_gather_into_tensor", "all_gather_object", "broadcast")
+    with patched((torch.distributed, name, refuse) for name in calls):
+        yield
+
+
 @_cudnn_without("benchmark")  # Its search takes seconds, for shapes that never come again.
+@_alone()
 def check_eager(job: Job, batch: Any) -> Tolerance:
     """Against the model's own methods in float32. Returns the tolerance for the tiers above."""
     if (sample := job.sample(batch)) is None:

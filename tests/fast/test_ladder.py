@@ -309,6 +309,18 @@ def test_a_check_that_cannot_run_says_so(monkeypatch, warned):
     assert len(warned) == 1 and "cannot be checked: RuntimeError: no reference" in warned[0]
 
 
+def test_a_loss_that_talks_to_other_ranks_does_so_once_a_step(monkeypatch, warned):
+    class Averaged(GMIoULoss):
+        def forward(self, *args, avg_factor, **kwargs):
+            torch.distributed.all_reduce(avg_factor)
+            return super().forward(*args, avg_factor=avg_factor, **kwargs)
+
+    sent = []
+    monkeypatch.setattr(torch.distributed, "all_reduce", sent.append)
+    fast = run("cpu", tiny_model(loss_bbox=dict(type=Averaged)), BATCHES[:2])
+    assert len(sent) == 2 and fast.step.tier is Tier.PLAIN and "other ranks" in warned[0]
+
+
 def test_the_check_looks_at_objects_far_from_the_corner():
     fast, wrapper = fast_pair(tiny_model())
     (item,) = random_items([1], size=(64, 1600))
