@@ -7,12 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from gmiou_mmrotate.dota.convert.class_edits import ClassEdits
 from gmiou_mmrotate.dota.convert.formats import FORMATS, LabelFormat
-from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample, UnknownFormatError, class_list
+from gmiou_mmrotate.dota.convert.label_set import (
+    LabelSet,
+    Options,
+    Sample,
+    UnknownFormatError,
+    class_list,
+)
 from gmiou_mmrotate.dota.convert.output import filling
 from gmiou_mmrotate.dota.folders import walk
 from gmiou_mmrotate.dota.images import open_scene
-from gmiou_mmrotate.dota.labels import Labels, all_upright, classes_of
+from gmiou_mmrotate.dota.labels import Labels, all_upright, classes_of, order_classes
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.errors import GmiouError
 
@@ -31,19 +38,37 @@ class ConvertSummary:
 
 
 def convert(
-    source: Path, out: Path, source_format: str | None = None, classes: Sequence[str] | None = None
+    source: Path,
+    out: Path,
+    source_format: str | None = None,
+    classes: Sequence[str] | None = None,
+    *,
+    to: str | None = None,
+    class_field: str | None = None,
+    drop: Sequence[str] = (),
+    rename: Sequence[tuple[str, str]] = (),
 ) -> ConvertSummary:
     """Convert a data set into the new or empty folder `out`: all of it, or nothing.
 
-    DOTA becomes YOLO-OBB, and every other format DOTA. `classes` are YOLO's names in order, for a
-    source that lacks them or a result that needs them.
+    Args:
+        classes: YOLO's names in order, for a source that lacks them or a result that needs them.
+        to: The result's format. By default DOTA becomes YOLO-OBB, and every other format DOTA.
+        class_field: The attribute of a GIS layer that holds the class.
+        drop: Classes whose objects are left out.
+        rename: Pairs of a class and its new name.
     """
+    edits = ClassEdits(drop, rename)
+    options = Options(class_list(classes or (), "--classes"), class_field)
     _check_outside(out, source)
     with filling(out) as stage:
         files = [source] if source.is_file() else walk(source)
         try:
             given = _recognise(source, files, source_format)
-            data = given.find(source, files, class_list(classes or (), "--classes"))
+            for name, value in options._asdict().items():
+                if value and name != given.option:
+                    flag = name.replace("_", "-")
+                    raise GmiouError(f"{given.title} labels take no --{flag}: leave it out")
+            data = given.find(source, files, options)
         except UnknownFormatError as error:
             raise GmiouError(f"{error}. {_FORMATS_READ}") from None
         for folder in {
@@ -51,15 +76,18 @@ def convert(
         }:
             _check_outside(out, folder)
         samples = _read_samples(data)
-        classes = data.classes or classes_of(sample.labels for sample in samples if sample.labels)
-        wanted = FORMATS["yolo" if given is FORMATS["dota"] else "dota"]
+        found = data.classes or classes_of(sample.labels for sample in samples if sample.labels)
+        classes = edits.classes(found)
+        samples = [s._replace(labels=edits.apply(s.labels)) if s.labels else s for s in samples]
+        classes = classes if data.classes else order_classes(classes)
+        wanted = FORMATS[to or ("yolo" if given is FORMATS["dota"] else "dota")]
         assert wanted.write
         changes = wanted.write(samples, classes, stage)
 
     images, objects = Counter(sample.subset for sample in samples), Counter[str]()
     for sample in samples:
         objects[sample.subset] += len(sample.labels.names) if sample.labels else 0
-    notes = [*_notes(data, samples), *changes]
+    notes = [*_notes(data, samples), *edits.notes(), *changes]
     return ConvertSummary(f"{given.title} to {wanted.title}", classes, images, objects, notes)
 
 
@@ -71,6 +99,8 @@ def _check_outside(out: Path, folder: Path) -> None:
 
 def _recognise(source: Path, files: Sequence[Path], name: str | None) -> LabelFormat:
     found = [key for key in ([name] if name else FORMATS) if FORMATS[key].recognises(source, files)]
+    if len(found) > 1 and "gis" in found:
+        found.remove("gis")  # Beside other labels, a layer is a footprint or an area of interest.
     if len(found) > 1:
         raise GmiouError(f"{source} seems to hold {' and '.join(found)} labels: choose with --from")
     if not found:
@@ -119,6 +149,7 @@ def _notes(data: LabelSet, samples: Sequence[Sample]) -> Iterator[str]:
     labels = [sample.labels for sample in samples if sample.labels]
     uses = Counter(sample.image for sample in samples)
     counts = {
+        **data.changes,
         "image(s) have no label file, and are background": sum(x is _NO_LABEL_FILE for x in labels),
         "object(s) have no area and are left out": sum(image.dropped for image in labels),
         "image(s) are in more than one subset": sum(count > 1 for count in uses.values()),

@@ -11,7 +11,7 @@ from gmiou_mmrotate.dota.labels import MAX_LABEL_LINES
 from gmiou_mmrotate.errors import GmiouError
 
 # Folders that say what kind of file they hold, and not which image.
-_KINDS = {"images", "jpegimages", "annotations", "labels", "imagesets", "main"}
+_KINDS = {"images", "jpegimages", "annotations", "labels", "imagesets", "main", "allimages"}
 
 
 def subset_in(path: Path, root: Path) -> str:

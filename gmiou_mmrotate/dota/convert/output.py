@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gmiou_mmrotate.dota.convert.label_set import Sample
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.outputs import staged
 
@@ -20,23 +19,32 @@ def filling(out: Path) -> Iterator[Path]:
         stage.publish([Path(path.name) for path in stage.path.iterdir()])
 
 
-def copy_image(sample: Sample, folder: Path) -> None:
+def copy_image(image: Path, name: str, folder: Path) -> Path:
     """Never a link: through one, editing the result would edit the source."""
     folder.mkdir(parents=True, exist_ok=True)
-    suffix = sample.image.suffix.lower()
-    target = folder / f"{sample.name}{'.tif' if suffix == '.vrt' else sample.image.suffix}"
+    target, *sidecars = (folder / file for file in copy_names(image, name))
     if target.exists():
-        raise GmiouError(f"{sample.image} differs from another name only in case: rename it")
-    if suffix == ".vrt":
-        _write_geotiff(sample.image, target)
-        return
-    shutil.copyfile(sample.image, target)
+        raise GmiouError(f"{image} differs from another name only in case: rename it")
+    if image.suffix.lower() == ".vrt":
+        _write_geotiff(image, target)
+        return target
+    shutil.copyfile(image, target)
+    for sidecar in sidecars:
+        ending = sidecar.name.removeprefix(name)
+        sources = (image.with_name(image.stem + case) for case in (ending, ending.upper()))
+        if source := next(filter(Path.is_file, sources), None):
+            shutil.copyfile(source, sidecar)
+    return target
+
+
+def copy_names(image: Path, name: str) -> list[str]:
+    """That of an image's copy, then those that the files beside it may have."""
+    if (suffix := image.suffix.lower()) == ".vrt":
+        return [f"{name}.tif"]
     # GDAL keeps an image's mask, no-data value and place on the map in files beside it.
-    shared = [f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", ".wld", ".prj"]
-    own = [f"{sample.image.suffix}{ending}" for ending in (".aux.xml", ".msk")]
-    for ending in (*own, *shared, *map(str.upper, shared)):
-        if (sidecar := sample.image.with_name(sample.image.stem + ending)).is_file():
-            shutil.copyfile(sidecar, folder / f"{sample.name}{ending}")
+    own = [f"{image.suffix}{ending}" for ending in ("", ".aux.xml", ".msk")]
+    shared = [f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".prj"]
+    return [name + ending for ending in (*own, *shared)]
 
 
 def _write_geotiff(vrt: Path, target: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gmiou_mmrotate.dota.convert.label_set import LabelSet, Sample
+from gmiou_mmrotate.dota.convert.label_set import LabelSet, Options, Sample
 from gmiou_mmrotate.dota.convert.output import copy_image
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS, TILE_LABELS, open_folder, subset_of
 from gmiou_mmrotate.dota.labels import format_labels, read_labels
@@ -18,7 +18,8 @@ def _has_labels(folder: Path) -> bool:
     return (folder / LABELS).is_dir() or (folder / TILE_LABELS).is_dir()
 
 
-def find(root: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSet:
+def find(root: Path, files: Sequence[Path], options: Options) -> LabelSet:
+    classes = options.classes
     folders = {"": root} if _has_labels(root) else {}
     # A folder with the subset's own name comes first, and so keeps it.
     for folder in sorted(root.iterdir(), key=lambda f: (subset_of(f.name) != f.name, f)):
@@ -33,7 +34,7 @@ def find(root: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSet:
 
 def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[str]:
     for sample in samples:
-        copy_image(sample, out / sample.subset / IMAGES)
+        copy_image(sample.image, sample.name, out / sample.subset / IMAGES)
         if sample.labels:
             path = out / sample.subset / LABELS / f"{sample.name}.txt"
             write_atomically(path, format_labels(sample.labels))

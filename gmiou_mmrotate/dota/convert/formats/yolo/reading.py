@@ -7,7 +7,7 @@ from pathlib import Path
 from gmiou_mmrotate.dota.convert.finding import by_subset, left_out, subset_files
 from gmiou_mmrotate.dota.convert.formats.yolo.config import Config, read_image_list, read_names
 from gmiou_mmrotate.dota.convert.formats.yolo.rows import read_rows
-from gmiou_mmrotate.dota.convert.label_set import LabelSet, UnknownFormatError, class_list
+from gmiou_mmrotate.dota.convert.label_set import LabelSet, Options, UnknownFormatError, class_list
 from gmiou_mmrotate.dota.folders import subset_of, walk
 from gmiou_mmrotate.dota.images import is_image
 from gmiou_mmrotate.errors import GmiouError
@@ -26,8 +26,8 @@ def recognises(source: Path, files: Sequence[Path]) -> bool:
     )
 
 
-def find(source: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSet:
-    root = source if source.is_dir() else source.parent
+def find(source: Path, files: Sequence[Path], options: Options) -> LabelSet:
+    root, classes = source if source.is_dir() else source.parent, options.classes
     config = _find_config(root, files) if source == root else Config(source)
     names, listed = (config.names(), config.subsets()) if config else ([], {})
     if source != root and not (listed and (classes or names)):
@@ -39,8 +39,8 @@ def find(source: Path, files: Sequence[Path], classes: Sequence[str]) -> LabelSe
     texts_in = cache(_text_files)
     labels = {}
     for image in (image for group in groups.values() for image in group):
-        options = (texts_in(folder).get(image.stem) for folder in _label_folders(image, root))
-        if label := next(filter(None, options), None):
+        texts = (texts_in(folder).get(image.stem) for folder in _label_folders(image, root))
+        if label := next(filter(None, texts), None):
             labels[image] = label
     if not labels:
         raise UnknownFormatError(f"{source} has no image with a YOLO label file of its name")

@@ -23,7 +23,7 @@ def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[
     numbers = {name.casefold(): number for number, name in enumerate(classes)}
     changes: Counter[str] = Counter()
     for sample in samples:
-        copy_image(sample, out / "images" / sample.subset)
+        copy_image(sample.image, sample.name, out / "images" / sample.subset)
         if labels := sample.labels:
             rows, cut, outside = _format_rows(labels, sample.size, numbers)
             write_atomically(out / "labels" / sample.subset / f"{sample.name}.txt", rows)

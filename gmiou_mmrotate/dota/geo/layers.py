@@ -1,0 +1,96 @@
+"""GIS layers in and out, through pyogrio."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from gmiou_mmrotate.dota.geo.geojson import PROPERTIES
+from gmiou_mmrotate.dota.geo.reference import WGS84, reproject
+from gmiou_mmrotate.dota.json_files import read_json
+from gmiou_mmrotate.errors import GmiouError
+
+_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb"}
+SUFFIXES = (*_SIGNATURES, ".geojson")
+
+
+class Layer(NamedTuple):
+    name: str
+    crs: str | None
+    shapes: np.ndarray  # Shapely's, or None
+    fields: dict[str, np.ndarray]
+
+
+def import_pyogrio() -> Any:
+    try:
+        import pyogrio.raw
+    except ImportError:
+        raise GmiouError(
+            'GIS layers need pyogrio: run pip install pyogrio, or install the extra "geo"'
+        ) from None
+    return pyogrio
+
+
+def read_layers(path: Path) -> Iterator[Layer]:
+    """Those of a file that have features with a geometry."""
+    pyogrio = import_pyogrio()
+    _check_content(path)
+    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError
+    try:
+        for name, geometry_type in pyogrio.list_layers(path.absolute()):
+            if geometry_type:
+                meta, _, shapes, columns = pyogrio.raw.read(path.absolute(), name, force_2d=True)
+                fields = dict(zip(meta["fields"], columns, strict=True))
+                if len(shapes):
+                    yield Layer(name, meta["crs"], shapely.from_wkb(shapes), fields)
+    except (*errors, ValueError, shapely.errors.ShapelyError) as error:
+        raise GmiouError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+
+
+def _check_content(path: Path) -> None:
+    """GDAL goes by content, and would call a server that a VRT or a linked CRS names."""
+    if signature := _SIGNATURES.get(path.suffix.lower()):
+        with path.open("rb") as file:
+            fits = file.read(len(signature)) == signature
+    else:
+        content = read_json(path)
+        fits = isinstance(content, dict) and content.get("type") in ("FeatureCollection", "Feature")
+        if fits and isinstance(crs := content.get("crs"), dict) and crs.get("type") != "name":
+            raise GmiouError(f"{path} does not give its CRS by name: save it as a GeoPackage")
+    if not fits:
+        raise GmiouError(f"{path} is corrupt, or is not a {path.suffix} file: save it again")
+
+
+def write_geopackage(path: Path, features: Mapping[str, Sequence[dict[str, Any]]]) -> list[str]:
+    """Write the features of `to_geojson`, given by the CRS that they are to have, a layer for each.
+
+    Returns the layers' names.
+    """
+    pyogrio, names = import_pyogrio(), []
+    for number, (crs, rows) in enumerate(features.items(), 1):
+        names.append("detections" if number == 1 else f"detections_{number}")
+        shapes = np.array([shapely.geometry.shape(row["geometry"]) for row in rows], object)
+        shapely.set_coordinates(shapes, reproject(shapely.get_coordinates(shapes), WGS84, crs))
+        cut = any(row["geometry"]["type"] == "MultiPolygon" for row in rows)
+        columns = [
+            np.array([row["properties"][name] for row in rows], object if kind is str else kind)
+            for name, kind in PROPERTIES.items()
+        ]
+        try:
+            pyogrio.raw.write(
+                str(path.absolute()),
+                shapely.to_wkb(shapes),
+                columns,
+                list(PROPERTIES),
+                layer=names[-1],
+                driver="GPKG",
+                geometry_type="MultiPolygon" if cut else "Polygon",
+                promote_to_multi=cut,
+                crs=crs,
+                dataset_options={"VERSION": "1.2"},  # Older GDALs warn of later versions.
+            )
+        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+            raise GmiouError(f"{path.name} cannot be written: {error}") from None
+    return names
