@@ -1,6 +1,7 @@
 """Writing so that no reader sees half a file, and no two commands share a folder."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
     with atomic_path(path) as aside:
         aside.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def crc32(path: Path) -> str:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}"
 
 
 @contextmanager

@@ -34,9 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the result's format (default: yolo from DOTA, and dota from any other)",
     )
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="YOLO's class names, in order")
-    parser.add_argument(
-        "--class-field", metavar="NAME", help="a GIS layer's attribute with the class"
-    )
+    parser.add_argument("--class-field", metavar="NAME", help="a GIS layer's class attribute")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument("--drop", metavar="CLASS", help="leave out these classes", **several)
     parser.add_argument(

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import zlib
 from argparse import ArgumentParser, Namespace
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -16,8 +15,10 @@ from gmiou_mmrotate.cli._checkpoints import add_checkpoint_arguments, import_cus
 from gmiou_mmrotate.cli._stack import import_mmrotate
 from gmiou_mmrotate.cli.band_options import add_band_options, bands_from
 from gmiou_mmrotate.dota.detections import Detections
+from gmiou_mmrotate.dota.geo.layers import import_pyogrio
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.files import crc32
 from gmiou_mmrotate.inference.folder import PredictionFolder
 from gmiou_mmrotate.inference.sources import left_out, list_images
 from gmiou_mmrotate.inference.tiler import Prediction
@@ -25,8 +26,8 @@ from gmiou_mmrotate.outputs import staged
 from gmiou_mmrotate.parallel import map_ahead
 
 _PROGRESS = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} images [{elapsed}<{remaining}]"
-# Besides the checkpoint, these decide the detections by more than rounding.
-_SETTINGS = ("min_score", "gap", "rates", "merge_iou", "bands", "range")
+# Besides the checkpoint, these decide the results by more than rounding.
+_SETTINGS = ("min_score", "gap", "rates", "merge_iou", "bands", "range", "draw_score")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,9 +39,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--min-score", type=float, help="keep detections above this (default: the config's, 0.05)"
     )
     parser.add_argument(
-        "--draw-score", type=float, default=0.3, help="draw those from this score (default: 0.3)"
+        "--draw-score",
+        type=float,
+        default=0.3,
+        help="the least score in pictures, layers and labels (default: 0.3)",
     )
     parser.add_argument("--no-pictures", action="store_true")
+    parser.add_argument("--gpkg", action="store_true", help="also write one GeoPackage of the run")
+    parser.add_argument(
+        "--save-labels", action="store_true", help="also write the images with DOTA labels"
+    )
     parser.add_argument("--gap", type=int, help="overlap of tiles, in px (default: as in training)")
     parser.add_argument("--rates", type=float, nargs="+", default=[1.0], help="scales to look at")
     parser.add_argument("--merge-iou", type=float, default=MERGE_IOU, help="of NMS across tiles")
@@ -67,12 +75,9 @@ def _detector(args: Namespace) -> Any:
 
 
 def _settings(args: Namespace) -> dict[str, Any]:
-    checksum = 0
-    with args.checkpoint.expanduser().open("rb") as file:
-        while block := file.read(2**22):
-            checksum = zlib.crc32(block, checksum)
+    checksum = crc32(args.checkpoint.expanduser())
     options = {name: getattr(args, name) for name in _SETTINGS}
-    return json.loads(json.dumps({"checkpoint_crc32": f"{checksum:08x}", **options}))
+    return json.loads(json.dumps({"checkpoint_crc32": checksum, **options}))
 
 
 def _write(
@@ -128,12 +133,17 @@ def _report(out: PredictionFolder, args: Namespace) -> None:
 
 
 def run(args: Namespace) -> None:
+    if not 0 <= args.draw_score <= 1:
+        raise GmiouError(f"--draw-score must be from 0 to 1, not {args.draw_score:g}")
+    if args.gpkg:
+        import_pyogrio()
     paths = list_images(args.images)
     for line in left_out(args.images):
         print(line)
     with staged(args.out, "predict") as stage:
         detector = _detector(args)
-        out = PredictionFolder(stage, detector.classes, _settings(args), args.draw_score)
+        extras = {"labels": args.save_labels, "geopackage": args.gpkg}
+        out = PredictionFolder(stage, detector.classes, _settings(args), args.draw_score, **extras)
         images = out.admit(paths, args.checkpoint)
         try:
             faults = _detect(detector, images, out, not args.no_pictures)

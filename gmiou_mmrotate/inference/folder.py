@@ -16,12 +16,14 @@ from gmiou_mmrotate.dota.detections import (
     read_detections,
     write_detections,
 )
+from gmiou_mmrotate.dota.geo import read_georeference
 from gmiou_mmrotate.dota.text import check_file_name
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.inference import writers
+from gmiou_mmrotate.inference.geopackage import GeoPackage
 from gmiou_mmrotate.inference.sources import name_images
 from gmiou_mmrotate.inference.tiler import Prediction
-from gmiou_mmrotate.inference.writers import ImageFiles, Record
+from gmiou_mmrotate.inference.writers import ImageFiles, Record, files_of
 from gmiou_mmrotate.outputs import Stage, spare_inputs
 
 # A kill loses the work since the last save. Each rewrites the text files, so slow ones are spaced.
@@ -35,17 +37,29 @@ class PredictionFolder:
     Args:
         settings: The model and the options that decide the detections, as JSON would read back.
             Earlier results are kept in place only if they were made with these and `classes`.
+        draw_score: The least score in pictures, layers and labels.
+        labels: Whether to write the images and their detections as a DOTA folder too.
+        geopackage: Whether to begin one. A folder's own is kept up to date in any case.
     """
 
     def __init__(
-        self, stage: Stage, classes: Sequence[str], settings: dict[str, Any], draw_score: float
+        self,
+        stage: Stage,
+        classes: Sequence[str],
+        settings: dict[str, Any],
+        draw_score: float,
+        *,
+        labels: bool = False,
+        geopackage: bool = False,
     ) -> None:
+        self._labels, self._needs_a_map = labels, geopackage
+        self._geopackage = GeoPackage(stage) if geopackage or GeoPackage.is_in(stage.out) else None
         self._stage, self._settings, self._draw_score = stage, settings, draw_score
         self._nothing = Detections.empty(classes)
         self._text_files = list(map(Path, format_detections(self._nothing)))
         self._written: deque[tuple[str, Detections]] = deque()
         self._due = time.monotonic() + _SAVE_SECONDS
-        self._names: list[str] = []
+        self._sources: dict[str, Path] = {}
         self.saved: dict[str, Detections] = {}  # by this run
 
         files = sorted(filter(Path.is_file, (stage.out / "json").glob("*.json")))
@@ -55,7 +69,7 @@ class PredictionFolder:
         self._foreign: list[Path] = []
         if earlier is None:
             names = [Path(path.name) for path in class_files(stage.out)]
-            names += [file for name in records for file in ImageFiles.of(name)]
+            names += [file for name in records for file in files_of(name, records[name].path)]
             self._foreign = stage.displaced(names)
 
     def _continued(self, records: dict[str, Record]) -> dict[str, Detections] | None:
@@ -87,8 +101,10 @@ class PredictionFolder:
     def admit(self, images: list[Path], checkpoint: Path) -> dict[str, Path]:
         """Name this run's images, unless saving their results would harm an input."""
         named = name_images(images, {name: record.path for name, record in self._records.items()})
-        self._names = list(named)
-        names = [file for name in named for file in ImageFiles.of(name)]
+        self._sources = named
+        if self._needs_a_map and not any(map(_is_georeferenced, images)):
+            raise GmiouError("a GeoPackage needs a georeferenced image, and none of these is one")
+        names = [file for name in named for file in files_of(name, named[name])]
         outputs = (self._stage.out / name for name in (*names, *self._text_files, *self._foreign))
         spare_inputs([checkpoint, *images], outputs)
         return named
@@ -97,11 +113,15 @@ class PredictionFolder:
         """Put an image's files on the stage, from any thread. Returns what to tell the user."""
         check_file_name(prediction.name, "image name")
         format_detections(prediction.detections)  # refuses a name that DOTA's text cannot hold
-        picture, geojson, record = (self._stage.path / f for f in ImageFiles.of(prediction.name))
+        picture, geojson, _, record = (self._stage.path / f for f in ImageFiles.of(prediction.name))
         writers.write_json(record, prediction, source, self._settings)
-        writers.write_picture(picture, prediction, self._draw_score)
+        found = prediction.detections
+        shown = replace(prediction, detections=found.select(found.scores >= self._draw_score))
+        writers.write_picture(picture, shown)
+        if self._labels:
+            writers.write_labels(self._stage.path, shown, source)
         try:
-            return writers.write_geojson(geojson, prediction, source)
+            return writers.write_geojson(geojson, shown, source)
         finally:  # A fault in the georeference costs only the GeoJSON.
             self._written.append((prediction.name, prediction.detections))
 
@@ -116,13 +136,17 @@ class PredictionFolder:
         if not (new := dict(list(self._written))):
             return
         stage, ours = self._stage, self.saved | new
-        everything = self._earlier | {name: ours[name] for name in self._names if name in ours}
+        everything = self._earlier | {name: ours[name] for name in self._sources if name in ours}
         write_detections(Detections.concatenate([self._nothing, *everything.values()]), stage.path)
-        groups = list(map(ImageFiles.of, new))
-        stage.publish(
-            [*(file for files in groups for file in files), *self._text_files],
-            [*self._foreign, *(file for files in groups for file in stage.displaced(files))],
-        )
+        groups = [files_of(name, self._sources[name]) for name in new]
+        names = [*(file for files in groups for file in files), *self._text_files]
+        earlier = [*self._foreign, *(file for files in groups for file in stage.displaced(files))]
+        if package := self._geopackage:
+            homes = {name: stage.path if name in new else stage.out for name in everything}
+            package.write(home / ImageFiles.of(name).geojson for name, home in homes.items())
+            names += package.files
+            earlier += package.displaced(continued=not self._foreign)
+        stage.publish(names, earlier)
         self.saved, self._foreign = ours, []
         for _ in new:
             self._written.popleft()
@@ -133,4 +157,11 @@ class PredictionFolder:
         notes = [f"The folder also has {len(kept):,} image(s) from earlier runs"] * bool(kept)
         if unknown := sum(record.settings is None for record in kept):
             notes.append(f"The files of {unknown:,} of them do not say which model made them")
-        return notes + self._stage.notes()
+        return notes + (self._geopackage.notes if self._geopackage else []) + self._stage.notes()
+
+
+def _is_georeferenced(image: Path) -> bool:
+    try:
+        return read_georeference(image) is not None
+    except GmiouError:
+        return True  # Its fault is told when its turn comes.

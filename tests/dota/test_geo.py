@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from geographiclib.geodesic import Geodesic
 from PIL import Image
 from rasterio import CRS, Affine, warp
 from rasterio.control import GroundControlPoint
@@ -56,7 +57,7 @@ def test_corners_in_a_utm_scene(tmp_path, matrix, corners, by_control_points):
     place = {"gcps": points} if by_control_points else {"transform": transform}
     (feature,) = features(scene(tmp_path, crs="EPSG:32633", **place), corners)
 
-    assert feature["properties"] == {"image": "a", "class": "ship", "score": 0.75}
+    assert feature["properties"].items() >= {"image": "a", "class": "ship", "score": 0.75}.items()
     (ring,) = feature["geometry"]["coordinates"]
     assert len(ring) == 5 and ring[0] == ring[-1]
     x, y = (np.array(ring) - ring[0]).T
@@ -161,3 +162,36 @@ def test_control_points_in_a_line_are_refused(tmp_path, count):
     points = [GroundControlPoint(n * 9, n * 9, 10 + n / 100, 50 + n / 100) for n in range(count)]
     with pytest.raises(GmiouError, match=r"a\.tif.*control points"):
         read_georeference(scene(tmp_path, crs="EPSG:4326", gcps=points))
+
+
+@pytest.mark.parametrize(
+    ("crs", "place", "pixel"),
+    [
+        ("EPSG:32633", (13.4, 52.5), 0.5),
+        ("EPSG:3857", (15.6, 78.2), 2),  # Its metres are five times too long here.
+        ("EPSG:4326", (-70, -65), 1e-5),
+        ("EPSG:4326", (180, -16), 1e-5),
+        ("EPSG:2263", (-74, 40.7), 1),  # in feet
+        ("EPSG:3413", (100, 89.9), 1),  # North is far from up.
+        ("EPSG:27700", (-1, 53), 0.01),
+    ],
+)
+@pytest.mark.parametrize("bearing", [0.5, 37, 90, 151])
+def test_measures_of_a_box_laid_out_along_geodesics(tmp_path, crs, place, pixel, bearing):
+    length, width = 120, 25
+    turn, reach = np.degrees(np.arctan2(width, length)), np.hypot(length, width) / 2
+    ends = [
+        Geodesic.WGS84.Direct(
+            place[1], place[0], bearing + angle, reach, Geodesic.STANDARD | Geodesic.LONG_UNROLL
+        )
+        for angle in (-turn, turn, 180 - turn, 180 + turn)
+    ]
+    xs, ys = warp.transform(
+        "EPSG:4326", crs, *([end[key] for end in ends] for key in ("lon2", "lat2"))
+    )
+    pixels = (np.transpose([xs, ys]) - (xs[0], ys[0])) / (pixel, -pixel)
+    path = scene(tmp_path, crs=crs, transform=Affine(pixel, 0, xs[0], 0, -pixel, ys[0]))
+    for feature in features(path, pixels, np.roll(pixels, 1, axis=0), pixels[::-1]):
+        sizes = [feature["properties"][key] for key in ("length_m", "width_m", "area_m2")]
+        assert sizes == pytest.approx([length, width, length * width], rel=1e-3)
+        assert feature["properties"]["bearing_deg"] == pytest.approx(bearing, abs=0.02)

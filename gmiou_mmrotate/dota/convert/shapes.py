@@ -34,15 +34,16 @@ def turned_box(cx: float, cy: float, w: float, h: float, radians: float = 0) -> 
     return corners.round(4)
 
 
+def smallest_rectangle(outline: np.ndarray) -> np.ndarray:
+    origin = outline[0].round()  # OpenCV works in float32.
+    centre, (w, h), degrees = cv2.minAreaRect((outline - origin).astype(np.float32))
+    return turned_box(origin[0] + centre[0], origin[1] + centre[1], w, h, math.radians(degrees))
+
+
 def box_around(outline: np.ndarray) -> np.ndarray:
     """Four convex corners are a box already. Any other outline gives its smallest rectangle."""
-    if not len(outline):
-        raise ValueError("the shape has no points")
-    if (outline[0] == outline[-1]).all():
-        outline = outline[: max(len(outline) - 1, 1)]
-    origin = outline[0].round()  # OpenCV works in float32.
-    near = (outline - origin).astype(np.float32)
-    if len(outline) == 4 == len(cv2.convexHull(near)):
+    if len(outline) == 5 and (outline[0] == outline[4]).all():
+        outline = outline[:4]
+    if len(outline) == 4 == len(cv2.convexHull((outline - outline[0]).astype(np.float32))):
         return outline.round(4)
-    centre, sides, degrees = cv2.minAreaRect(near)
-    return turned_box(*(origin + centre), *sides, math.radians(degrees))
+    return smallest_rectangle(outline)

@@ -1,11 +1,13 @@
 """GIS layers in and out, through pyogrio."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+from shapely.errors import ShapelyError
 
 from gmiou_mmrotate.dota.geo.geojson import PROPERTIES
 from gmiou_mmrotate.dota.geo.reference import WGS84, reproject
@@ -33,20 +35,24 @@ def import_pyogrio() -> Any:
     return pyogrio
 
 
-def read_layers(path: Path) -> Iterator[Layer]:
-    """Those of a file that have features with a geometry."""
-    pyogrio = import_pyogrio()
+def read_layers(path: Path) -> list[Layer]:
+    """Those of a file that have geometries."""
+    pyogrio, layers = import_pyogrio(), []
     _check_content(path)
-    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError
+    faults = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ShapelyError, ValueError
     try:
-        for name, geometry_type in pyogrio.list_layers(path.absolute()):
-            if geometry_type:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            for name in (name for name, kind in pyogrio.list_layers(path.absolute()) if kind):
                 meta, _, shapes, columns = pyogrio.raw.read(path.absolute(), name, force_2d=True)
                 fields = dict(zip(meta["fields"], columns, strict=True))
-                if len(shapes):
-                    yield Layer(name, meta["crs"], shapely.from_wkb(shapes), fields)
-    except (*errors, ValueError, shapely.errors.ShapelyError) as error:
-        raise GmiouError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+                layers.append(Layer(name, meta["crs"], shapely.from_wkb(shapes), fields))
+        # Of a geometry that it cannot parse, GDAL only warns.
+        if heard and any(shapely.is_missing(layer.shapes).any() for layer in layers):
+            raise ValueError(heard[0].message)
+    except faults as error:
+        raise GmiouError(f"{path} cannot be read: {' '.join(str(error).split())[:300]}") from None
+    return layers
 
 
 def _check_content(path: Path) -> None:

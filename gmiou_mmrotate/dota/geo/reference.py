@@ -19,7 +19,7 @@ def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
 
     with Env():
         moved = np.stack(warp.transform(source, target, *points.reshape(-1, 2).T), axis=-1)
-    if not np.isfinite(moved).all() or (target is WGS84 and (np.abs(moved[:, 1]) > 90).any()):
+    if not np.isfinite(moved).all() or (target == WGS84 and (np.abs(moved[:, 1]) > 90).any()):
         raise ValueError("not on the Earth")
     return moved.reshape(points.shape)
 

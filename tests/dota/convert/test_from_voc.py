@@ -53,7 +53,7 @@ def test_rolabelimg_upright_boxes_and_unlabelled_images(capsys):
         (xml(turned(0), size=(100, 200)), "100 x 200"),
         (xml(turned(0))[:-5], "line 1"),
         (xml(UPRIGHT + rotation("30,5")), "'30,5' is not a number"),
-        (xml(UPRIGHT).replace("<difficult>1", "<difficult>maybe"), "<difficult> is 'maybe'"),
+        (xml(UPRIGHT).replace("<difficult>1", "<difficult>maybe"), "difficult is 'maybe'"),
     ],
 )
 def test_rolabelimg_faults(capsys, content, message):
@@ -116,8 +116,7 @@ CORNERS = {f"{axis}{number}": number for number in range(4) for axis in "xy"}
 @pytest.mark.parametrize(
     "files",
     [
-        pytest.param({"a.xml": "<HRSC_Image><HRSC_Objects/></HRSC_Image>"}, id="HRSC2016"),
-        pytest.param({"a.xml": xml(element("robndbox", x_left_top=1, y_left_top=2))}, id="DIOR-R"),
+        pytest.param({"a.xml": xml(element("robndbox", x1=1, y1=2))}, id="other corners"),
         pytest.param(
             {"a.xml": "<annotation><objects><object/></objects></annotation>"}, id="FAIR1M"
         ),
@@ -127,7 +126,7 @@ CORNERS = {f"{axis}{number}": number for number in range(4) for axis in "xy"}
             {"a.xml": xml(UPRIGHT.replace("<xmin>", "<r>1</r><xmin>"))}, id="an angle in it"
         ),
         pytest.param({"annotations.xml": "<annotations><image/></annotations>"}, id="CVAT's own"),
-        pytest.param({"a.json": '{"shapes": []}', "README.txt": "a"}, id="LabelMe"),
+        pytest.param({"a.json": '{"objects": []}', "README.txt": "a"}, id="Supervisely"),
     ],
 )
 def test_an_unknown_dialect_is_told_what_we_read(capsys, files):

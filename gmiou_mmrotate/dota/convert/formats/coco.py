@@ -21,7 +21,7 @@ from gmiou_mmrotate.dota.convert.label_set import (
     difficulty_of,
     reading,
 )
-from gmiou_mmrotate.dota.convert.shapes import ANGLE, as_numbers, box_around, turned_box
+from gmiou_mmrotate.dota.convert.shapes import ANGLE, as_numbers, smallest_rectangle, turned_box
 from gmiou_mmrotate.dota.folders import IMAGES, subset_of, walk
 from gmiou_mmrotate.dota.images import is_image
 from gmiou_mmrotate.dota.json_files import json_files, mentions, read_json
@@ -129,7 +129,9 @@ def _corners(row: dict[str, Any], changes: Counter[str]) -> np.ndarray:
         parts = parts if isinstance(parts[0], list) else [parts]
         if any(len(part) % 2 for part in parts):
             raise ValueError("a polygon has an odd count of coordinates")
-        return box_around(np.reshape(as_numbers(x for part in parts for x in part), (-1, 2)))
+        return smallest_rectangle(
+            np.reshape(as_numbers(x for part in parts for x in part), (-1, 2))
+        )
 
     if len(box := as_numbers(row["bbox"])) != 4:
         raise UnknownFormatError(f"it has no polygon, and a bbox of {len(box)} numbers, not 4")
