@@ -127,6 +127,7 @@ def read_geojson(path: Path) -> tuple[str, list[dict[str, Any]]] | None:
     """The image's CRS and the features. None unless the file is as `write_geojson` makes them."""
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         content = json.loads(path.read_bytes())
-        if all(row["properties"].keys() == PROPERTIES.keys() for row in content["features"]):
-            return content["image_crs"], content["features"]
+        rows = content["features"]
+        if all(row["geometry"] and row["properties"].keys() == PROPERTIES.keys() for row in rows):
+            return content["image_crs"], rows
     return None

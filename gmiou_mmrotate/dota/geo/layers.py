@@ -80,7 +80,7 @@ def write_geopackage(path: Path, features: Mapping[str, Sequence[dict[str, Any]]
         shapes = np.array([shapely.geometry.shape(row["geometry"]) for row in rows], object)
         shapely.set_coordinates(shapes, reproject(shapely.get_coordinates(shapes), WGS84, crs))
         cut = any(row["geometry"]["type"] == "MultiPolygon" for row in rows)
-        columns = [
+        columns: list[np.ndarray] = [
             np.array([row["properties"][name] for row in rows], object if kind is str else kind)
             for name, kind in PROPERTIES.items()
         ]

@@ -89,7 +89,7 @@ def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[
         cut += int((labels.difficulty == 2).sum())
         rows = zip(labels.names, labels.polygons.tolist(), labels.difficulty.tolist(), strict=True)
         plain: dict[str, object] = {"group_id": None, "shape_type": "polygon", "flags": {}}
-        content = {
+        content: dict[str, object] = {
             "version": "5.0.1",
             "flags": {},
             "shapes": [
