@@ -72,7 +72,7 @@ def check_drawn_on(sides: Sequence[object], sample: Sample) -> None:
 
 def difficulty_of(value: object) -> int:
     levels = {"": 0, "none": 0, "0": 0, "false": 0, "unspecified": 0, "1": 1, "true": 1, "2": 2}
-    if (level := str(value).strip().lower()) not in levels:
+    if (level := str(value).strip().lower().removesuffix(".0")) not in levels:
         raise ValueError(f"difficult is {level[:40]!r}, not 0 or 1")
     return levels[level]
 

@@ -38,7 +38,7 @@ def import_pyogrio() -> Any:
 def read_layers(path: Path) -> list[Layer]:
     """Those of a file that have geometries."""
     pyogrio, layers = import_pyogrio(), []
-    _check_content(path)
+    stated = _check_content(path)
     faults = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ShapelyError, ValueError
     try:
         with warnings.catch_warnings(record=True) as heard:
@@ -50,23 +50,32 @@ def read_layers(path: Path) -> list[Layer]:
         # Of a geometry that it cannot parse, GDAL only warns.
         if heard and any(shapely.is_missing(layer.shapes).any() for layer in layers):
             raise ValueError(heard[0].message)
+        if (lost := stated - sum(shapely.is_geometry(x.shapes).sum() for x in layers)) > 0:
+            raise ValueError(f"{lost:,} feature(s) have a type or coordinates that are not valid")
     except faults as error:
         raise GmiouError(f"{path} cannot be read: {' '.join(str(error).split())[:300]}") from None
     return layers
 
 
-def _check_content(path: Path) -> None:
-    """GDAL goes by content, and would call a server that a VRT or a linked CRS names."""
+def _check_content(path: Path) -> int:
+    """GDAL goes by content, and would call a server that a VRT or a linked CRS names.
+
+    Returns how many geometries a GeoJSON file has, as GDAL skips some broken ones in silence.
+    """
+    wrong = GmiouError(f"{path} is corrupt, or is not a {path.suffix} file: save it again")
     if signature := _SIGNATURES.get(path.suffix.lower()):
         with path.open("rb") as file:
-            fits = file.read(len(signature)) == signature
-    else:
-        content = read_json(path)
-        fits = isinstance(content, dict) and content.get("type") in ("FeatureCollection", "Feature")
-        if fits and isinstance(crs := content.get("crs"), dict) and crs.get("type") != "name":
-            raise GmiouError(f"{path} does not give its CRS by name: save it as a GeoPackage")
-    if not fits:
-        raise GmiouError(f"{path} is corrupt, or is not a {path.suffix} file: save it again")
+            if file.read(len(signature)) != signature:
+                raise wrong
+        return 0
+    content = read_json(path)
+    if not (isinstance(content, dict) and content.get("type") in ("FeatureCollection", "Feature")):
+        raise wrong
+    if isinstance(crs := content.get("crs"), dict) and crs.get("type") != "name":
+        raise GmiouError(f"{path} does not give its CRS by name: save it as a GeoPackage")
+    if not isinstance(features := content.get("features", [content]), list):
+        raise wrong
+    return sum(isinstance(row, dict) and bool(row.get("geometry")) for row in features)
 
 
 def write_geopackage(path: Path, features: Mapping[str, Sequence[dict[str, Any]]]) -> list[str]:

@@ -120,6 +120,14 @@ def test_a_shapefile_without_its_crs_and_a_file_of_another_kind(capsys):
     assert "not a .shp file" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("old", "new"), [('"Feature"', '"feature"'), ("391041.5", '"n/a"')])
+def test_a_broken_feature_is_not_passed_over(capsys, old, new):
+    geotiff("set/a.tif")
+    layer("x.geojson", [SHIP, SHIP])
+    assert convert({"x.geojson": Path("set/x.geojson").read_text().replace(old, new, 1)}) == 1
+    assert "x.geojson cannot be read" in capsys.readouterr().err
+
+
 def test_without_pyogrio(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyogrio", None)
     assert convert({"a.png": None, "area.geojson": "{}"}) == 1

@@ -53,7 +53,7 @@ def test_one_coco_file_as_the_source(capsys):
 
 
 def test_coco_parts_and_crowds(capsys):
-    assert convert({"a.png": None, "a.json": coco(outline(*HALVES), {**MASK, "iscrowd": 1})}) == 0
+    assert convert({"a.png": None, "a.json": coco(outline(*HALVES), {**MASK, "iscrowd": 1.0})}) == 0
     labels = read_labels("out/labelTxt/a.txt")
     assert ious(labels.polygons, [WHOLE, [[1, 2], [5, 2], [5, 4], [1, 4]]]).min() > 0.999
     assert labels.difficulty.tolist() == [0, 1] and "1 crowd(s)" in capsys.readouterr().out
