@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -31,16 +32,18 @@ def recognises(source: Path, files: Sequence[Path]) -> bool:
 def find(source: Path, files: Sequence[Path], options: Options) -> LabelSet:
     root = source if source.is_dir() else source.parent
     layers = list(_read(files, options.class_field))
+    filled = [layer for layer in layers if layer.extent]
+    extents = shapely.STRtree([layer.extent for layer in filled])  # Chips come with a layer each.
     images = list(filter(is_image, files if source == root else walk(root)))
     labels, label_files, unplaced, bare = {}, {}, [], []
     for image in images:
         if not (georeference := read_georeference(image)):
             unplaced.append(image)
             continue
-        rows = []
-        for layer in layers:
+        rows, (low, high) = [], _bounds_in_space(georeference)
+        for layer in (filled[at] for at in sorted(extents.query(_seen_from_north(low, high)))):
             if len({subset_in(image, root), subset_in(layer.path, root)} - {""}) < 2:
-                rows += [(*row, layer.path) for row in layer.on(georeference)]
+                rows += [(*row, layer.path) for row in layer.on(georeference, low, high)]
         if not rows:
             bare.append(image)
             continue
@@ -62,6 +65,17 @@ def find(source: Path, files: Sequence[Path], options: Options) -> LabelSet:
     )
 
 
+def _bounds_in_space(image: Georeference) -> tuple[np.ndarray, np.ndarray]:
+    places = geocentric(image(np.mgrid[0:1:5j, 0:1:5j].reshape(2, -1).T * image.size))
+    margin = np.ptp(places, axis=0).max() / 4  # for the Earth's curve between those points
+    return places.min(0) - margin, places.max(0) + margin
+
+
+def _seen_from_north(low: np.ndarray, high: np.ndarray) -> Any:
+    """Shapely's trees are flat, so they index two of the three axes."""
+    return shapely.box(*low.T[:2], *high.T[:2])
+
+
 def _read(files: Sequence[Path], class_field: str | None) -> Iterator["_Objects"]:
     seen: dict[Path, Path] = {}
     for path in (path for path in files if path.suffix.lower() in SUFFIXES):
@@ -77,7 +91,7 @@ class _Objects:
     """A layer's polygons. They are looked up in space, where no CRS has a seam or a limit."""
 
     def __init__(self, path: Path, layer: Layer, class_field: str | None) -> None:
-        self.path, self._crs = path, layer.crs
+        self.path, self._crs, self.extent = path, layer.crs, None
         rows = np.flatnonzero(
             (shapely.get_dimensions(layer.shapes) == 2) & ~shapely.is_empty(layer.shapes)
         )
@@ -95,16 +109,14 @@ class _Objects:
             raise GmiouError("its coordinates do not fit its CRS: correct the CRS") from error
         starts = np.searchsorted(owners, np.arange(len(rows)))
         self._low, self._high = (f.reduceat(places, starts) for f in (np.minimum, np.maximum))
-        self._tree = shapely.STRtree(shapely.box(*self._low.T[:2], *self._high.T[:2]))
+        self._tree = shapely.STRtree(_seen_from_north(self._low, self._high))
+        self.extent = _seen_from_north(places.min(0), places.max(0))
 
-    def on(self, image: Georeference) -> Iterator[tuple[np.ndarray, str]]:
+    def on(
+        self, image: Georeference, low: np.ndarray, high: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, str]]:
         """The box in pixels, and the class, of each polygon that overlaps an image."""
-        if not len(self._shapes):
-            return
-        places = geocentric(image(np.mgrid[0:1:5j, 0:1:5j].reshape(2, -1).T * image.size))
-        margin = np.ptp(places, axis=0).max() / 4  # for the Earth's curve between those points
-        low, high = places.min(0) - margin, places.max(0) + margin
-        rows = np.sort(self._tree.query(shapely.box(*low[:2], *high[:2])))
+        rows = np.sort(self._tree.query(_seen_from_north(low, high)))
         rows = rows[(self._low[rows, 2] <= high[2]) & (self._high[rows, 2] >= low[2])]
         if not len(rows):
             return
