@@ -45,7 +45,10 @@ class DataCheck:
         self.train = read_contents(train)
         self.classes = classes_of(sample.labels for sample in self.train.samples)
         self._adaptive = config.is_type(assigner, RotatedAdaptiveAssigner)
-        self._scale, chosen = self._fit_windows(cfg) if config.window_datasets(cfg) else (None, {})
+        self._scale: float | None = None
+        chosen: dict[str, str] = {}
+        if config.window_datasets(cfg):
+            self._scale, chosen = self._fit_windows(cfg)
         # With no objects to choose them by, any levels will do.
         strides = generator.get("strides") or USUAL_STRIDES
         self._grid = AnchorGrid({**generator, "strides": strides}, self._size)

@@ -1,45 +1,23 @@
-"""Reading many parts of the same images without decoding them each time."""
+"""Training images, decoded once for all their windows."""
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gmiou_mmrotate import log
-from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
+from gmiou_mmrotate.dota.bands import AUTOMATIC
 from gmiou_mmrotate.dota.framing import rescale
-from gmiou_mmrotate.dota.images import open_scene, read_image
-from gmiou_mmrotate.dota.images.finding import PHOTO_SUFFIXES
+from gmiou_mmrotate.dota.images import read_image
+from gmiou_mmrotate.dota.images.regions import read_region
 from gmiou_mmrotate.dota.images.scene import MAX_DECODED_PIXELS
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.parallel import default_workers, map_ahead
 
 _PIXELS_DECODED_AT_ONCE = 2**28
-
-
-@lru_cache(maxsize=1)
-def _latest_photo(path: Path, bands: Bands, modified: int) -> np.ndarray:
-    return read_image(path, bands)
-
-
-def read_region(path: Path, bands: Bands, x: int, y: int, width: int, height: int) -> np.ndarray:
-    """A rectangle inside an image. A photograph decodes only whole, so the latest one is kept."""
-    if path.suffix.lower() in PHOTO_SUFFIXES:
-        return _latest_photo(path, bands, path.stat().st_mtime_ns)[y : y + height, x : x + width]
-    with open_scene(path, bands) as scene:
-        return scene.region(x, y, width, height)
-
-
-def read_item(item: Mapping[str, Any]) -> np.ndarray:
-    """The pixels of a dataset's item: an image, or a `region` of the one at `scene_path`."""
-    bands = item.get("bands", AUTOMATIC)
-    if "region" not in item:
-        return read_image(item["img_path"], bands)
-    return read_region(Path(item["scene_path"]), bands, *item["region"]).copy()
 
 
 class PixelStore:
@@ -97,12 +75,14 @@ class PixelStore:
         for index, (start, shape) in zip(indices, places, strict=True):
             self._images[index] = np.ndarray(shape, np.uint8, content, start)
 
-    def around(self, index: int, centre: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
+    def around(
+        self, index: int, centre: np.ndarray, reach: float
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """Pixels that cover `reach` on each side of a point, as far as the image goes.
 
         Also returns their origin and scale: a point `p` of the image is at `(p - origin) * scale`.
         """
-        scale = np.float64(self._scale)
+        scale = self._scale
         if index in self._images:
             return self._images[index], np.zeros(2), scale
         size, margin = self._shapes[index, ::-1], reach + 2 / scale
@@ -111,4 +91,4 @@ class PixelStore:
         pixels = read_region(
             self._paths[index], AUTOMATIC, *start.tolist(), *(stop - start).tolist()
         )
-        return rescale(pixels, self._scale), start, scale
+        return rescale(pixels, scale), start, scale

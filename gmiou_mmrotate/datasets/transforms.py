@@ -4,8 +4,8 @@ from typing import Any
 
 from mmcv.transforms import BaseTransform
 
-from gmiou_mmrotate.datasets.pixels import read_item
 from gmiou_mmrotate.dota.framing import fit_square, rescale
+from gmiou_mmrotate.dota.images.regions import read_item
 
 
 class LoadScene(BaseTransform):

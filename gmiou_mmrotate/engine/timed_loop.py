@@ -35,7 +35,9 @@ class TimedTrainLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, **options)
         self.minutes, self.steps = minutes, 0
         # On the host, so that reading the clock never waits for a GPU.
-        self._ranks = torch.distributed.new_group(backend="gloo") if runner.distributed else None
+        self._ranks: Any = (
+            torch.distributed.new_group(backend="gloo") if runner.distributed else None
+        )
 
     def _now(self) -> float:
         """Rank 0's time, so that all ranks take the same steps at the same rates."""

@@ -10,7 +10,7 @@ from mmengine.dist import barrier
 from mmengine.hooks import Hook
 
 from gmiou_mmrotate import log
-from gmiou_mmrotate.datasets.pixels import read_item
+from gmiou_mmrotate.dota.images.regions import read_item
 from gmiou_mmrotate.dota.visualize import draw_polygons
 from gmiou_mmrotate.evaluation.samples import tested_detections
 from gmiou_mmrotate.files import write_atomically
