@@ -23,6 +23,8 @@ FORMAT = 2
 MODEL_REGISTRIES = ("MODELS", "TASK_UTILS")
 # Settings that say where a model's first weights come from.
 WEIGHT_SETTINGS = re.compile(r"init_cfg|pretrained|.*checkpoint.*")
+# Some of OpenMMLab's published files hold these, which the config sets and no model loads.
+_NOT_WEIGHTS = ("data_preprocessor.mean", "data_preprocessor.std")
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,8 @@ def read_checkpoint(path: str | Path, device: str = "cpu") -> dict[str, Any]:
     weights = checkpoint.get("state_dict", checkpoint) if isinstance(checkpoint, dict) else None
     if not (isinstance(weights, dict) and weights and all(map(torch.is_tensor, weights.values()))):
         raise GmiouError(f"{path} holds no model weights")
-    return {"state_dict": {name.removeprefix("module."): value for name, value in weights.items()}}
+    weights = {name.removeprefix("module."): value for name, value in weights.items()}
+    return {"state_dict": {name: weights[name] for name in weights if name not in _NOT_WEIGHTS}}
 
 
 def _load_as_data(file: io.BufferedReader, device: str) -> Any:

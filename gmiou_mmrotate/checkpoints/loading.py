@@ -125,7 +125,7 @@ def _vetted(value: Any, key: str = "model") -> Any:
         return _vetted_type(value)
     if key == "_scope_" and value not in _SCOPES:
         raise GmiouError(f"its model asks to import {value!r:.60}, which a checkpoint may not do")
-    if key in _OPS and value is not None:
+    if key in _OPS and isinstance(value, dict) and "type" in value:
         if (op := str(value["type"]).rpartition(".")[2]) not in _OPS[key]:
             raise GmiouError(f"its {key} is {op!r:.60}, and may be {' or '.join(_OPS[key])}")
         return {**_vetted({name: value[name] for name in value if name != "type"}), "type": op}

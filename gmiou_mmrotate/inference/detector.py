@@ -74,6 +74,7 @@ class Detector(Slicer):
                 f"precision {precision} needs GMIoURetinaHead: this model runs in fp32"
             )
         self.classes = tuple(self.description.classes)
+        self._min_score = None if ours else min_score
         if min_score is not None:
             head.test_cfg["score_thr"] = min_score
         framing = self.description.framing
@@ -116,7 +117,11 @@ class Detector(Slicer):
                 dict(inputs=images, data_samples=samples)
             )
         pairs = zip(tiles, samples, strict=False)
-        return [to_detections(tile.name, self.classes, s.pred_instances) for tile, s in pairs]
+        found = [to_detections(tile.name, self.classes, s.pred_instances) for tile, s in pairs]
+        if self._min_score is None:
+            return found
+        # FCOS and ATSS lower a score by its centredness after they have applied their threshold.
+        return [each.select(each.scores > self._min_score) for each in found]
 
 
 def _meta(tile: Tile) -> dict:

@@ -77,7 +77,8 @@ def test_a_checkpoint_of_mmrotates_predicts_with_its_config(tiny_data, capsys):
     checkpoint = read_checkpoint(ours)
     # MMRotate's hold their config as source, and objects that only unpickling could build.
     meta = dict(cfg="open('ran', 'w')", history=np.arange(3))
-    torch.save(dict(state_dict=checkpoint["state_dict"], meta=meta), "theirs.pth")
+    weights = {**checkpoint["state_dict"], "data_preprocessor.mean": torch.zeros(3, 1, 1)}
+    torch.save(dict(state_dict=weights, meta=meta), "theirs.pth")
     config.set_input_size(cfg, 96)
     cfg.test_dataloader.dataset.metainfo = dict(classes=checkpoint["gmiou"]["classes"])
     cfg.model.roi_head.bbox_head.num_classes = 3
@@ -105,7 +106,16 @@ def test_a_checkpoint_of_mmrotates_predicts_with_its_config(tiny_data, capsys):
         assert advice in capsys.readouterr().err
 
 
-def test_a_detector_of_upright_boxes_is_refused(tiny_data):
+def test_min_score_holds_for_a_score_that_centredness_lowers(tiny_data):
+    _, checkpoint = train(tiny("FCOS"), tiny_data)
+    image = next((tiny_data / "val" / "images").iterdir())
+    scores = Detector(checkpoint)(image).scores
+    middle = float(np.median(scores))
+    assert 0 < len(kept := Detector(checkpoint, min_score=middle)(image)) < len(scores)
+    assert kept.scores.min() > middle
+
+
+def test_a_detector_of_upright_boxes_is_refused():
     cfg = tiny("RetinaNet")
     cfg.model.test_cfg.nms.type = "nms"
     torch.save({"weight": torch.ones(1)}, "theirs.pth")

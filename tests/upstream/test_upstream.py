@@ -61,6 +61,24 @@ val_dataloader = test_dataloader = dict(dataset=dict(data_root={val!r}, **data),
 train_cfg = dict(max_epochs=1)
 default_hooks = dict(logger=dict(interval=1))
 """
+# MMRotate's own detector, and a pipeline that --data and --size have to change.
+TWO_STAGE = """
+_base_ = __import__("gmiou_mmrotate").config_path("gmiou_oriented_rcnn")
+proposals = dict(nms_pre=20, max_per_img=20)
+model = dict(
+    backbone=dict(depth=18, base_channels=8, init_cfg=None),
+    neck=dict(in_channels=[8, 16, 32, 64], out_channels=16),
+    rpn_head=dict(in_channels=16, feat_channels=16),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=16), bbox_head=dict(in_channels=16, fc_out_channels=16)
+    ),
+    train_cfg=dict(rpn_proposal=proposals),
+    test_cfg=dict(rpn=proposals),
+)
+train_dataloader = dict(num_workers=0, dataset=dict(indices=4))
+val_dataloader = dict(num_workers=0)
+train_cfg = dict(max_epochs=1)
+"""
 
 
 @pytest.fixture
@@ -118,6 +136,15 @@ def test_gmiou_trains_resumes_scores_and_predicts(config, tiny_data):
     scenes = tiny_data / "scenes" / "val" / "images"
     assert main(["predict", "run/epoch_2.pth", str(scenes), "--out=found"]) == 0
     assert any(Path("found").rglob("*.json"))
+
+
+def test_mmrotates_own_detector_trains_on_a_folder_and_predicts(config, tiny_data):
+    job = [config(TWO_STAGE), f"--data={tiny_data}", "--size=96", "--work-dir=run"]
+    assert main(["train", *job, "--cfg-options", "val_evaluator.out_dir=scored"]) == 0
+    assert "truck" in json.loads(Path("scored/metrics.json").read_text())["per_class"]
+    scenes = tiny_data / "scenes" / "val" / "images"
+    assert main(["predict", "run/epoch_1.pth", str(scenes), "--out=found"]) == 0
+    assert Path("found/Task1_truck.txt").stat().st_size
 
 
 def test_two_ranks_train_validate_and_end(config, monkeypatch):
