@@ -33,14 +33,27 @@ from tools.experiments.report import Results, markdown_table, save_plot
 
 GMIOU = sys.executable, "-m", "gmiou_mmrotate"
 OURS = "gmiou_retinanet_small"
-# The oriented head on the last three stages of torchvision's ImageNet ResNet-18.
+
+
+def _merged_with(layer: int, channels: int) -> list[list]:
+    """Three layers that bring the latest map down to the level of an earlier one."""
+    enlarged = [-1, 1, "nn.Upsample", [None, 2, "nearest"]]
+    return [enlarged, [[-1, layer], 1, "Concat", [1]], [-1, 1, "Conv", [channels, 3]]]
+
+
+# Its oriented head on a top-down neck, over three stages of torchvision's ImageNet ResNet-18.
 _ON_RESNET = {
     "nc": 1,
     "backbone": [
         [-1, 1, "TorchVision", [512, "resnet18", "DEFAULT", True, 2, True]],
         *([0, 1, "Index", [channels, layer]] for channels, layer in ((128, 6), (256, 7), (512, 8))),
     ],
-    "head": [[[1, 2, 3], 1, "OBB", ["nc", 1]]],
+    "head": [
+        [3, 1, "Conv", [128, 1]],
+        *_merged_with(2, 128),
+        *_merged_with(1, 64),
+        [[10, 7, 4], 1, "OBB", ["nc", 1]],
+    ],
 }
 PEERS = {"yolo26n-obb from scratch": None, "Ultralytics on ResNet-18": _ON_RESNET}
 _SCORES = ("AP50", "AP50:95")
