@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from gmiou_mmrotate.fast.cpu import winograd
 from gmiou_mmrotate.fast.patching import Patch
@@ -31,7 +31,7 @@ class _Uses(TorchFunctionMode):
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in tree_flatten(values)[0] if isinstance(leaf, Tensor)]
 
 
 def find_pairs(model: nn.Module, run: Callable[[], Any]) -> dict[nn.Module, nn.Module]:
