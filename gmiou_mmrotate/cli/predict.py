@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from argparse import ArgumentParser, Namespace
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -74,9 +75,11 @@ def _detector(args: Namespace) -> Any:
             raise GmiouError(str(error)) from None
 
 
-def _settings(args: Namespace) -> dict[str, Any]:
+def _settings(args: Namespace, detector: Any) -> dict[str, Any]:
     checksum = crc32(args.checkpoint.expanduser())
     options = {name: getattr(args, name) for name in _SETTINGS}
+    if args.config:  # The same weights under another config are another model.
+        options["config_crc32"] = f"{zlib.crc32(repr(detector.description).encode()):08x}"
     return json.loads(json.dumps({"checkpoint_crc32": checksum, **options}))
 
 
@@ -143,7 +146,9 @@ def run(args: Namespace) -> None:
     with staged(args.out, "predict") as stage:
         detector = _detector(args)
         extras = {"labels": args.save_labels, "geopackage": args.gpkg}
-        out = PredictionFolder(stage, detector.classes, _settings(args), args.draw_score, **extras)
+        out = PredictionFolder(
+            stage, detector.classes, _settings(args, detector), args.draw_score, **extras
+        )
         images = out.admit(paths, args.checkpoint)
         try:
             faults = _detect(detector, images, out, not args.no_pictures)
