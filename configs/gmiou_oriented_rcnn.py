@@ -9,3 +9,8 @@ model = dict(
         )
     )
 )
+
+# MMRotate would validate on its training tiles. With --data, whole scenes are scored.
+tiles = dict(ann_file="annfiles/", data_prefix=dict(img_path="images/"))
+train_dataloader = dict(dataset=dict(data_root="data/split_dota/train/", **tiles))
+val_dataloader = test_dataloader = dict(dataset=dict(data_root="data/split_dota/val/", **tiles))

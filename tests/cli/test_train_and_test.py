@@ -113,6 +113,8 @@ def test_a_shipped_config_builds_and_validates_on_other_data(name):
         config.set_classes(cfg, DOTA_CLASSES)
     config.settle_classes(cfg)
     assert cfg.val_dataloader.dataset.data_root != cfg.train_dataloader.dataset.data_root
+    if not config.has_our_head(cfg):  # tests/models/test_losses_in_mmrotate.py builds these
+        return
     if "dota" in cfg.train_dataloader.dataset.data_root:
         assert cfg.train_dataloader.dataset.metainfo.classes == DOTA_CLASSES
     cfg.model.backbone.init_cfg = None
