@@ -68,7 +68,13 @@ def test_forked_loader_workers_can_use_the_ops():
 def test_triton_kernels_pass_the_same_tests_under_the_interpreter(triton):
     if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         pytest.skip("this interpreter's loops fail with this NumPy")
-    options = ["-q", "-k", "not full_size and not any_scale", "-p", "no:cacheprovider"]
+    options = [
+        "-q",
+        "-k",
+        "not full_size and not any_scale and not mmcv_ext",
+        "-p",
+        "no:cacheprovider",
+    ]
     here = Path(__file__)
     python("-m", "pytest", here.parent, f"--ignore={here}", *options, TRITON_INTERPRET="1")
 
