@@ -35,15 +35,17 @@ class Description:
         classes: The class names, in the order of the head's outputs.
         model: The config's `model`, as plain data.
         framing: How pixels reached the network.
+        threshold: The score that gave these weights their best F1 in validation, over all classes.
     """
 
     classes: list[str]
     model: dict[str, Any]
     framing: Framing
+    threshold: float | None = None
 
     def to_entry(self) -> dict[str, Any]:
         entry = {"format": FORMAT, "classes": self.classes, "model": self.model}
-        return entry | asdict(self.framing)
+        return entry | asdict(self.framing) | {"threshold": self.threshold}
 
     @classmethod
     def of(cls, checkpoint: Mapping[str, Any]) -> "Description | None":
@@ -51,10 +53,10 @@ class Description:
         if "gmiou" not in checkpoint:
             return None
         entry = {key: value for key, value in checkpoint["gmiou"].items() if key != "format"}
-        model = entry.pop("model")
+        model, threshold = entry.pop("model"), entry.pop("threshold", None)
         if checkpoint["gmiou"]["format"] == 1:
             model = {**model, "test_cfg": without_old_caps(model.get("test_cfg") or {})}
-        return cls(entry.pop("classes"), model, Framing.from_dict(entry))
+        return cls(entry.pop("classes"), model, Framing.from_dict(entry), threshold)
 
 
 def without_old_caps(test_cfg: Mapping[str, Any]) -> dict[str, Any]:
