@@ -96,10 +96,11 @@ class DOTASceneMetric(BaseMetric):
         if not scores:
             return {}
         summary = scores.to_json()
-        return {
-            "mAP": summary["AP50"],
-            **{key: summary[key] for key in ("AP50", "AP75", "AP50:95")},
-        }
+        metrics = {"mAP": summary["AP50"]}
+        metrics |= {key: summary[key] for key in ("AP50", "AP75", "AP50:95")}
+        if summary["threshold"] is not None:
+            metrics |= {"F1": summary["F1"], "F1_threshold": summary["threshold"]}
+        return metrics
 
     def _score(self, on_scenes: Detections) -> Scores | None:
         if not (labels := self._scene_labels):

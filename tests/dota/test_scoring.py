@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from gmiou_mmrotate import GmiouError
@@ -161,6 +162,31 @@ def test_best_f1_is_one_that_a_threshold_gives():
     result = measure(detect(*[("a", *row) for row in rows]), {"a": label(A, B, C)})
     best = [result["per_class"]["ship"][key] for key in ("F1", "precision", "recall", "threshold")]
     assert best == pytest.approx([4 / 7, 1 / 2, 2 / 3, 0.7])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_threshold_for_all_classes_is_the_best_of_trying_each(seed):
+    rng = np.random.default_rng(seed)
+    names, hard = ["ship"] * 5 + ["van"] * 3, [0, 0, 0, 0, 1, 0, 0, 0]
+    # Few scores, so that they tie across classes. No plane is labelled.
+    kinds = ["ship", "ship", "van", "plane"]
+    rows = [(rng.integers(1, 6) / 5, rng.integers(10), str(rng.choice(kinds))) for _ in range(30)]
+
+    def f1(threshold):
+        kept = [(place, name) for value, place, name in rows if value >= threshold]
+        kept = [each for each in kept if each != (4, "ship")]
+        return 2 * len(set(kept) & set(enumerate(names))) / (len(kept) + 7)
+
+    found = detect(*[("a", value, BOXES[place], name) for value, place, name in rows])
+    result = measure(found, {"a": label(*BOXES[:8], names=names, difficulty=hard)})
+    best = max(sorted({row[0] for row in rows}, reverse=True), key=f1)
+    assert (result["threshold"], result["F1"]) == (best, pytest.approx(f1(best)))
+
+
+def test_with_no_hit_there_is_no_threshold():
+    result = score(detect(("a", 0.9, NOWHERE)), {"a": label(A)})
+    assert result.to_json()["threshold"] is None
+    assert "together 0.00 0.00 0.00 -" in " ".join(result.table().split())
 
 
 def test_confusion_matrix():

@@ -74,9 +74,7 @@ class Comparison:
     def _curve(self, rows: np.ndarray, iou_threshold: float, objects: int) -> Curve:
         matches = np.where(self.ious[rows] > iou_threshold + ROUNDING, self.matches[rows], -1)
         hits, counted = judge(matches, self.objects.ignored)
-        found = hits[counted].cumsum()
-        precision = found / np.arange(1, len(found) + 1)
-        return Curve(self.detections.scores[rows[counted]], precision, found / max(objects, 1))
+        return Curve(self.detections.scores[rows[counted]], hits[counted], objects)
 
 
 def judge(matches: np.ndarray, ignored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

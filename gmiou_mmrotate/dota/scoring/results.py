@@ -11,7 +11,8 @@ IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 FORMAT_VERSION = 1
 
 _AP_KEYS = ("AP50", "AP75", "AP50:95")
-_COLUMNS = ("objects", "detections", *_AP_KEYS, "F1", "precision", "recall", "threshold")
+_F1_KEYS = ("F1", "precision", "recall", "threshold")
+_COLUMNS = ("objects", "detections", *_AP_KEYS, *_F1_KEYS)
 
 
 def _summary(aps: np.ndarray) -> dict[str, float]:
@@ -24,14 +25,22 @@ class Curve:
     """Precision and recall after each detection that counts, best first."""
 
     scores: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
+    hits: np.ndarray
+    objects: int
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.hits.cumsum() / np.arange(1, len(self.hits) + 1)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.hits.cumsum() / max(self.objects, 1)
 
     def best_f1(self) -> dict[str, float | None]:
         """The best F1, its precision and recall, and the least score to keep in order to get it."""
-        if not self.recall.any():
+        if not self.hits.any():
             return {"F1": 0.0, "precision": 0.0, "recall": 0.0, "threshold": None}
-        f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-300)
+        f1 = 2 * self.hits.cumsum() / (np.arange(1, len(self.hits) + 1) + self.objects)
         f1[:-1][self.scores[:-1] == self.scores[1:]] = 0  # No threshold parts equal scores.
         best = f1.argmax()
         return {
@@ -74,6 +83,15 @@ class Scores:
     absent_scenes: list[str]  # Labelled, but not among the detections' images.
     notes: list[str]  # What a reader should know before trusting the numbers.
 
+    def best_f1(self) -> dict[str, float | None]:
+        """As `Curve.best_f1`, with one threshold for the detections of all classes together."""
+        curves = [result.curve for result in self.per_class.values()]
+        scores = np.concatenate([curve.scores for curve in curves])
+        hits = np.concatenate([curve.hits for curve in curves])
+        ranking = np.argsort(-scores, kind="stable")
+        objects = sum(curve.objects for curve in curves)
+        return Curve(scores[ranking], hits[ranking], objects).best_f1()
+
     def to_json(self) -> dict[str, Any]:
         """Measures are fractions. The means are over the classes that have objects."""
         aps = np.mean([scores.aps for scores in self.per_class.values() if scores.objects], axis=0)
@@ -82,6 +100,7 @@ class Scores:
             "protocol": self.protocol,
             "scenes": self.scenes,
             **_summary(aps),
+            **self.best_f1(),
             "per_class": {name: scores.to_json() for name, scores in self.per_class.items()},
             "absent_scenes": self.absent_scenes,
             "notes": self.notes,
@@ -93,6 +112,7 @@ class Scores:
         rows = [["class", *_COLUMNS]]
         for name, values in result["per_class"].items():
             rows.append([name, *(_cell(column, values[column]) for column in _COLUMNS)])
-        rows.append(["mean", *(_cell(c, result[c]) if c in _AP_KEYS else "" for c in _COLUMNS)])
+        for name, keys in ("mean", _AP_KEYS), ("together", _F1_KEYS):
+            rows.append([name, *(_cell(c, result[c]) if c in keys else "" for c in _COLUMNS)])
         heading = f"{self.protocol}; {self.scenes} scene(s)"
         return "\n".join([heading, *table_lines(rows), *self.notes])
