@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,22 @@ from typing import Any
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
+from gmiou_mmrotate.dota.bands import Bands
 from gmiou_mmrotate.dota.detections import Detections, class_files, write_detections
 from gmiou_mmrotate.dota.labels import Labels, read_label_folder
 from gmiou_mmrotate.dota.merge import merge_tiles
-from gmiou_mmrotate.dota.scoring import Scores, score
+from gmiou_mmrotate.dota.scoring import Comparison, Scores, compare
+from gmiou_mmrotate.dota.scoring.mistake_pictures import draw_mistakes, earlier_pictures
+from gmiou_mmrotate.dota.scoring.mistakes import WORST_SCENES
 from gmiou_mmrotate.dota.submission import write_submission
 from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.evaluation.samples import tested_detections
+from gmiou_mmrotate.evaluation.samples import source_of, tested_detections
 from gmiou_mmrotate.files import write_atomically
 from gmiou_mmrotate.outputs import Stage
 
 _TILES, _SCENES, _SCORES, _SUBMISSION = "tiles", "scenes", "metrics.json", "submission.zip"
+_MISTAKES = "mistakes"
 
 
 class DOTASceneMetric(BaseMetric):
@@ -29,11 +34,12 @@ class DOTASceneMetric(BaseMetric):
     Args:
         labels: The folder of the scenes' own labels. A split by `gmiou split` brings them along;
             one by MMRotate does not.
-        out_dir: Where to write `tiles/`, `scenes/`, and `metrics.json` or, for data with no
-            labels, `submission.zip`. Earlier results that differ move to `before_TIME/` in it.
+        out_dir: Where to write `tiles/`, `scenes/`, `metrics.json` and `mistakes/` or, for data
+            with no labels, `submission.zip`. Earlier results that differ move to `before_TIME/`.
         merge_iou: The threshold of the NMS across tiles.
         ap_rule: `"11-point"`, as DOTA's server has it, or `"area"`.
         count_difficult: Count difficult objects like any other, as DOTA v1.5 and v2.0 do.
+        worst_scenes: How many scenes to draw in `mistakes/`. The default is 10.
     """
 
     default_prefix = "dota"
@@ -46,12 +52,18 @@ class DOTASceneMetric(BaseMetric):
         ap_rule: str = "11-point",
         prefix: str | None = None,
         count_difficult: bool = False,
+        worst_scenes: int | None = None,
     ) -> None:
         # "gpu" gathers through the process group, so the ranks need no folder in common.
         super().__init__(collect_device="gpu", prefix=prefix)
         self.labels, self.merge_iou, self.ap_rule = labels, merge_iou, ap_rule
         self.count_difficult = count_difficult
         self.out_dir = Path(out_dir) if out_dir else None
+        self.worst_scenes = WORST_SCENES if worst_scenes is None else worst_scenes
+        if not isinstance(self.worst_scenes, int) or self.worst_scenes < 0:
+            raise GmiouError(f"worst_scenes must be a whole number from 0, not {worst_scenes!r}")
+        if worst_scenes and not out_dir:
+            raise GmiouError("worst_scenes needs a folder for its pictures: set out_dir as well")
         self._scene_labels: dict[str, Labels] | None = None
 
     @property
@@ -81,18 +93,19 @@ class DOTASceneMetric(BaseMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
-            found = sample["pred_instances"]
-            self.results.append(tested_detections(sample["img_path"], found, self.dataset_meta))
+            path, found = sample["img_path"], sample["pred_instances"]
+            self.results.append((path, tested_detections(path, found, self.dataset_meta)))
 
-    def compute_metrics(self, results: list[Detections]) -> dict[str, float]:
-        on_tiles = Detections.concatenate(results)
+    def compute_metrics(self, results: list[tuple[str, Detections]]) -> dict[str, float]:
+        on_tiles = Detections.concatenate(found for _, found in results)
         cut = {Path(path).stem for path in self.dataset_meta.get("regions", ())}
         unsplit = () if self.dataset_meta.get("tiled", True) else set(on_tiles.images) - cut
         on_scenes = merge_tiles(on_tiles, self.merge_iou, scenes=self._scene_labels or unsplit)
         if self.out_dir:
-            scores = self._save(on_tiles, on_scenes, self.out_dir)
+            images = dict(self._source(path) for path, _ in results)
+            scores = self._save(on_tiles, on_scenes, images, self.out_dir)
         else:
-            scores = self._score(on_scenes)
+            scores = self._score(on_scenes)[0] if self._scene_labels else None
         if not scores:
             return {}
         summary = scores.to_json()
@@ -102,27 +115,39 @@ class DOTASceneMetric(BaseMetric):
             metrics |= {"F1": summary["F1"], "F1_threshold": summary["threshold"]}
         return metrics
 
-    def _score(self, on_scenes: Detections) -> Scores | None:
-        if not (labels := self._scene_labels):
-            return None
-        scores = score(on_scenes, labels, self.ap_rule, count_difficult=self.count_difficult)
+    def _source(self, path: str) -> tuple[Path, Bands]:
+        file, bands, _ = source_of(path, self.dataset_meta)
+        return Path(file), bands
+
+    def _score(self, on_scenes: Detections) -> tuple[Scores, Comparison]:
+        labels = self._scene_labels or {}
+        comparison = compare(on_scenes, labels, count_difficult=self.count_difficult)
+        scores = comparison.scores(self.ap_rule)
         if lost := [name for name in self.dataset_meta.get("failed", ()) if name not in labels]:
             note = f"Not scored: {some_of(lost)}, which failed to split and left no labels."
             scores = replace(scores, notes=[*scores.notes, note])
         print_log(f"\n{scores.table()}", "current")
-        return scores
+        return scores, comparison
 
-    def _save(self, on_tiles: Detections, on_scenes: Detections, out: Path) -> Scores | None:
+    def _save(
+        self, on_tiles: Detections, on_scenes: Detections, images: dict[Path, Bands], out: Path
+    ) -> Scores | None:
         folders = filter(Path.is_dir, (out / _TILES, out / _SCENES))
         earlier = [path for folder in folders for path in class_files(folder)]
-        earlier += [out / _SCORES, out / _SUBMISSION]
+        earlier += [out / _SCORES, out / _SUBMISSION, *earlier_pictures(out / _MISTAKES)]
+        scores, notes = None, []
         with Stage(out, "test") as stage:
             write_detections(on_tiles, stage.path / _TILES)
             write_detections(on_scenes, stage.path / _SCENES)
             try:
-                if scores := self._score(on_scenes):
+                if self._scene_labels:
+                    scores, comparison = self._score(on_scenes)
                     text = json.dumps(scores.to_json(), indent=2) + "\n"
                     write_atomically(stage.path / _SCORES, text)
+                    threshold, folder = scores.best_f1()["threshold"], stage.path / _MISTAKES
+                    notes = draw_mistakes(comparison, threshold, images, folder, self.worst_scenes)
+                    if folder.exists():
+                        notes.append(f"The worst scenes are drawn in {out / _MISTAKES}")
                 else:
                     scenes = set(on_scenes.images)
                     write_submission(on_scenes, stage.path / _SUBMISSION, scenes=scenes)
@@ -130,6 +155,8 @@ class DOTASceneMetric(BaseMetric):
                 stage.replace(earlier)  # A fault in the labels or names spares the detections.
                 raise
             stage.replace(earlier)
-        for note in stage.notes():
+        with suppress(OSError):
+            (out / _MISTAKES).rmdir()  # if it is empty now
+        for note in notes + stage.notes():
             print_log(note, "current")
         return scores

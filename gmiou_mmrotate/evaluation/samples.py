@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gmiou_mmrotate.dota.bands import AUTOMATIC
+from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.functional.boxes import corners
@@ -20,12 +20,18 @@ def to_detections(image: str, classes: Sequence[str], found: Any) -> Detections:
     return Detections([image], list(classes), *(column.numpy() for column in columns))
 
 
+def source_of(path: str, dataset_meta: Mapping[str, Any]) -> tuple[str, Bands, Any]:
+    """The file of a data set's image, its bands, and the image's region in it, if it is a part."""
+    path, region = dataset_meta.get("regions", {}).get(path, (path, None))
+    return path, dataset_meta.get("bands", {}).get(path, AUTOMATIC), region
+
+
 def tested_detections(path: str, found: Any, dataset_meta: Mapping[str, Any]) -> Detections:
     """Those of a data set's image. In our own data set, none is left where it has no data."""
     detections = to_detections(Path(path).stem, dataset_meta["classes"], found)
     if len(detections) and "bands" in dataset_meta:
-        path, region = dataset_meta.get("regions", {}).get(path, (path, None))
-        with open_scene(path, dataset_meta["bands"].get(path, AUTOMATIC)) as scene:
+        path, bands, region = source_of(path, dataset_meta)
+        with open_scene(path, bands) as scene:
             if scene.masked:
                 return detections.on_data(scene.valid(*region or (0, 0, scene.width, scene.height)))
     return detections

@@ -144,6 +144,18 @@ def test_pictures_show_labels_and_detections_in_the_folder_named(monkeypatch, ca
     assert [path.read_bytes() for path in Path("data/images").iterdir()] == [before]
 
 
+@pytest.mark.parametrize("data", ["data", "tiles"])
+def test_the_mistakes_are_drawn_as_eval_draws_them(data):
+    add_scene("a", SEEN + UNSEEN)
+    add_scene("right")
+    assert split() == run_test(data=data) == 0
+    scores("--images", f"{data}/images", "--mistakes", "drawn")
+    (picture,) = (OUT / "mistakes").iterdir()
+    assert picture.read_bytes() == Path("drawn/worst_01_a.jpg").read_bytes()
+    assert run_test("--cfg-options", "test_evaluator.worst_scenes=0", data=data) == 0
+    assert not (OUT / "mistakes").exists() and list(OUT.glob("before_*/mistakes/*.jpg"))
+
+
 def test_a_second_test_keeps_the_first_and_mixes_nothing_in(capsys):
     add_scene("a")
     assert run_test() == run_test() == 0 and not list(OUT.glob("before_*"))
