@@ -24,8 +24,7 @@ from gmiou_mmrotate.checkpoints.format import (
     read_checkpoint,
     require_same_weights,
 )
-from gmiou_mmrotate.dota.detections import Detections, format_detections
-from gmiou_mmrotate.dota.tiles import MAX_WINDOW, MIN_WINDOW, window_shapes
+from gmiou_mmrotate.checkpoints.validation import check_description
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.models.head import GMIoURetinaHead
 from gmiou_mmrotate.ops.mmcv_ext.missing import require_ops
@@ -67,7 +66,8 @@ def load_model(path: str | Path, from_config: Description | None = None) -> tupl
     if "gmiou" in checkpoint and from_config:
         raise GmiouError(f"{path} was written by gmiou train, and holds its model: drop --config")
     try:
-        description = _checked(from_config or Description.of(checkpoint))
+        description: Any = from_config or Description.of(checkpoint)
+        check_description(description.classes, description.framing, description.threshold)
         model = _build(description)
         require_same_weights(model, checkpoint["state_dict"], "its state_dict")
         model.load_state_dict(checkpoint["state_dict"])
@@ -84,21 +84,6 @@ def last_head(model: Any) -> Any:
     if hasattr(model, "bbox_head_refine"):
         return model.bbox_head_refine[-1]
     return model.roi_head if hasattr(model, "roi_head") else model.bbox_head
-
-
-def _checked(description: Any) -> Description:
-    classes = description.classes
-    if not (isinstance(classes, list) and classes and all(isinstance(c, str) for c in classes)):
-        raise ValueError("classes is not a list of names")
-    format_detections(Detections.empty(classes))  # refuses names that no file can have
-    for name in ("input_size", "tile_size"):
-        size = getattr(description.framing, name)
-        if not (isinstance(size, int) and MIN_WINDOW <= size <= MAX_WINDOW):
-            raise ValueError(f"{name} is not from {MIN_WINDOW} to {MAX_WINDOW}")
-    if len(bytes(description.framing.padding)) != 3:
-        raise ValueError("padding is not a colour")
-    window_shapes(description.framing.tile_size, description.framing.gap or 0, [1])
-    return description
 
 
 def _build(description: Description) -> Any:

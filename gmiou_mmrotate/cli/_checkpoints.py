@@ -7,8 +7,8 @@ from pathlib import Path
 from gmiou_mmrotate.errors import GmiouError
 
 
-def add_checkpoint_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="a file written by gmiou train")
+def add_checkpoint_arguments(parser: ArgumentParser, kinds: str) -> None:
+    parser.add_argument("checkpoint", type=Path, help=kinds)
     parser.add_argument(
         "--custom-imports",
         nargs="+",

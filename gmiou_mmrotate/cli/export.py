@@ -8,7 +8,7 @@ from gmiou_mmrotate.cli._stack import import_mmrotate
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_checkpoint_arguments(parser)
+    add_checkpoint_arguments(parser, "a file written by gmiou train")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="default: the checkpoint's name, with .onnx"
     )

@@ -4,7 +4,7 @@ import json
 import sys
 import zlib
 from argparse import ArgumentParser, Namespace
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,19 +20,22 @@ from gmiou_mmrotate.dota.geo.layers import import_pyogrio
 from gmiou_mmrotate.dota.merge import MERGE_IOU
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import crc32
+from gmiou_mmrotate.inference.detector import Detector
 from gmiou_mmrotate.inference.folder import PredictionFolder
+from gmiou_mmrotate.inference.runtimes import is_onnx
 from gmiou_mmrotate.inference.sources import left_out, list_images
 from gmiou_mmrotate.inference.tiler import Prediction
 from gmiou_mmrotate.outputs import staged
 from gmiou_mmrotate.parallel import map_ahead
 
+_DRAW_SCORE = 0.3  # for a model with no threshold of its own
 _PROGRESS = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} images [{elapsed}<{remaining}]"
 # Besides the checkpoint, these decide the results by more than rounding.
 _SETTINGS = ("min_score", "gap", "rates", "merge_iou", "bands", "range", "draw_score")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_checkpoint_arguments(parser)
+    add_checkpoint_arguments(parser, "a file written by gmiou train or gmiou export")
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
     parser.add_argument("--config", help="the config of a checkpoint that MMRotate wrote")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -42,8 +45,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--draw-score",
         type=float,
-        default=0.3,
-        help="the least score in pictures, layers and labels (default: 0.3)",
+        help="the least score in pictures, layers and labels (default: that of the model's best "
+        f"F1, or else {_DRAW_SCORE})",
     )
     parser.add_argument("--no-pictures", action="store_true")
     parser.add_argument("--gpkg", action="store_true", help="also write one GeoPackage of the run")
@@ -52,6 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--gap", type=int, help="overlap of tiles, in px (default: as in training)")
     parser.add_argument("--rates", type=float, nargs="+", default=[1.0], help="scales to look at")
+    parser.add_argument("--tta", action="store_true", help="look at all flips and quarter turns")
     parser.add_argument("--merge-iou", type=float, default=MERGE_IOU, help="of NMS across tiles")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     parser.add_argument("--batch-size", type=int, help="tiles a batch")
@@ -59,16 +63,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_band_options(parser, "What is not given is as in training, where that was chosen.")
 
 
-def _detector(args: Namespace) -> Any:
-    # Imported only now, so that a mistyped path does not wait for OpenMMLab.
-    import_mmrotate()
-    from gmiou_mmrotate.cli._faults import config_faults
-    from gmiou_mmrotate.inference.detector import Detector
+def _detector(args: Namespace) -> Detector:
+    faults: AbstractContextManager = nullcontext()
+    if not is_onnx(args.checkpoint):
+        # Imported only now, so that a mistyped path does not wait for OpenMMLab.
+        import_mmrotate()
+        from gmiou_mmrotate.cli._faults import config_faults
 
-    import_custom_modules(args)
-    names = ("config", "min_score", "gap", "rates", "merge_iou", "batch_size", "precision")
+        import_custom_modules(args)
+        faults = config_faults() if args.config else faults
+    elif args.custom_imports:
+        raise GmiouError("an ONNX file holds its whole model: drop --custom-imports")
+    names = ("config", "min_score", "gap", "rates", "merge_iou", "batch_size", "precision", "tta")
     options = {name: getattr(args, name) for name in names}
-    with config_faults() if args.config else nullcontext():
+    with faults:
         try:
             return Detector(args.checkpoint, args.device, bands=bands_from(args), **options)
         except ValueError as error:
@@ -78,8 +86,11 @@ def _detector(args: Namespace) -> Any:
 def _settings(args: Namespace, detector: Any) -> dict[str, Any]:
     checksum = crc32(args.checkpoint.expanduser())
     options = {name: getattr(args, name) for name in _SETTINGS}
+    if args.tta:  # Only then, so that folders from before this option can be added to.
+        options["tta"] = True
     if args.config:  # The same weights under another config are another model.
-        options["config_crc32"] = f"{zlib.crc32(repr(detector.description).encode()):08x}"
+        described = repr(detector.runtime.description)
+        options["config_crc32"] = f"{zlib.crc32(described.encode()):08x}"
     return json.loads(json.dumps({"checkpoint_crc32": checksum, **options}))
 
 
@@ -102,7 +113,9 @@ def _write(
         return notes, error
 
 
-def _detect(detector: Any, images: dict[str, Path], out: PredictionFolder, pictures: bool) -> int:
+def _detect(
+    detector: Detector, images: dict[str, Path], out: PredictionFolder, pictures: bool
+) -> int:
     """Returns how many images failed."""
     faults = 0
     with tqdm(total=len(images), bar_format=_PROGRESS, leave=False, disable=None) as bar:
@@ -129,14 +142,14 @@ def _report(out: PredictionFolder, args: Namespace) -> None:
     print(
         f"{args.out}: {len(found):,} detections in {len(out.saved):,} image(s), "
         f"{(found.scores >= args.draw_score).sum():,} of them with a score of "
-        f"{args.draw_score:g} or more",
+        f"{args.draw_score:.3g} or more",
         *out.notes(),
         sep="\n",
     )
 
 
 def run(args: Namespace) -> None:
-    if not 0 <= args.draw_score <= 1:
+    if not 0 <= (args.draw_score or 0) <= 1:
         raise GmiouError(f"--draw-score must be from 0 to 1, not {args.draw_score:g}")
     if args.gpkg:
         import_pyogrio()
@@ -145,6 +158,8 @@ def run(args: Namespace) -> None:
         print(line)
     with staged(args.out, "predict") as stage:
         detector = _detector(args)
+        if args.draw_score is None:
+            args.draw_score = _DRAW_SCORE if detector.threshold is None else detector.threshold
         extras = {"labels": args.save_labels, "geopackage": args.gpkg}
         out = PredictionFolder(
             stage, detector.classes, _settings(args, detector), args.draw_score, **extras

@@ -1,10 +1,8 @@
 """A checkpoint as ONNX, from pixels to decoded boxes and scores."""
 
-import json
 import logging
 import tempfile
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +18,13 @@ from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.fast.support import inference_obstacle
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.inference.runtimes.onnx_metadata import INPUT, OUTPUTS, Metadata
 from gmiou_mmrotate.models.head import GMIoURetinaHead
 from gmiou_mmrotate.models.overrides import overridden
 from gmiou_mmrotate.models.postprocess import Thresholds
 from gmiou_mmrotate.outputs import spare_inputs
 
-FORMAT = 1
 OPSET = 18
-_NAMES = ("images", "boxes", "scores")
 
 
 class _EveryAnchor(nn.Module):
@@ -43,6 +40,7 @@ class _EveryAnchor(nn.Module):
         head = model.bbox_head
         sizes = head.map_sizes(self.size, self.size)
         self.register_buffer("anchors", head.anchors(sizes, torch.device("cpu")))
+        self.level_sizes = [height * width * head.num_base_priors for height, width in sizes]
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         head = self.model.bbox_head
@@ -98,9 +96,9 @@ def _trace(module: _EveryAnchor, images: Tensor) -> onnx.ModelProto:
                 module,
                 (images,),
                 path,
-                input_names=_NAMES[:1],
-                output_names=_NAMES[1:],
-                dynamic_axes={name: {0: "batch"} for name in _NAMES},
+                input_names=[INPUT],
+                output_names=OUTPUTS,
+                dynamic_axes={name: {0: "batch"} for name in (INPUT, *OUTPUTS)},
                 opset_version=OPSET,
                 verbose=False,
             )
@@ -127,21 +125,25 @@ def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Descript
     }
     for value in (*exported.graph.input, *exported.graph.output):
         value.doc_string = signature[value.name]
-    properties = {
-        "format": FORMAT,
-        "classes": trained.classes,
-        **asdict(trained.framing),
-        "score_threshold": limits.score_thr,
-        "nms_iou": limits.iou_threshold,
-        "class_agnostic": limits.class_agnostic,
-    }
-    onnx.helper.set_model_props(exported, {key: json.dumps(v) for key, v in properties.items()})
+    stated = Metadata(
+        trained.classes,
+        trained.framing,
+        score_threshold=limits.score_thr,
+        nms_iou=limits.iou_threshold,
+        class_agnostic=limits.class_agnostic,
+        threshold=trained.threshold,
+        min_bbox_size=limits.min_bbox_size,
+        nms_pre=limits.nms_pre,
+        level_sizes=module.level_sizes,
+        max_per_img=limits.max_per_img,
+    )
+    onnx.helper.set_model_props(exported, stated.to_properties())
     return signature
 
 
 def _require_same_results(content: bytes, module: _EveryAnchor, images: Tensor) -> None:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    boxes, scores = map(torch.from_numpy, session.run(None, {"images": images.numpy()}))
+    boxes, scores = map(torch.from_numpy, session.run(None, {INPUT: images.numpy()}))
     with torch.no_grad():
         true_boxes, true_scores = module(images)
     # Rounding may flip a bit of an angle's code at a few anchors.

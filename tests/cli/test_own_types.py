@@ -62,7 +62,7 @@ def test_classes_in_place_of_names(tiny_data, tmp_path):
     config.set_classes(cfg, None)
     RUNNERS.build(cfg).train()
 
-    description = Detector(tmp_path / "epoch_1.pth", "cpu").description
+    description = Detector(tmp_path / "epoch_1.pth", "cpu").runtime.description
     assert description.framing == Framing(96, 96, gap=32)
     assert description.classes == ["barge", "building", "truck"]
     assert description.model["type"] == "mmdet.RetinaNet"
@@ -104,7 +104,9 @@ def test_a_balanced_data_set_with_distorted_colours_trains(tiny_data, tmp_path):
     balanced = runner.train_dataloader.dataset
     assert len(balanced) > len(balanced.dataset) and balanced[0]["inputs"].is_floating_point()
     assert 0 < runner.message_hub.get_scalar("train/loss").current() < 100
-    assert Detector(tmp_path / "epoch_1.pth", "cpu").description.framing == Framing(96, 96, gap=32)
+    assert Detector(tmp_path / "epoch_1.pth", "cpu").runtime.description.framing == Framing(
+        96, 96, gap=32
+    )
 
 
 def test_a_checkpoint_holds_no_path(tiny_data, tmp_path):

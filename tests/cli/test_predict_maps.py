@@ -66,8 +66,10 @@ def test_geopandas_reads_the_layer_in_the_rasters_crs(crs, corner):
             assert 2 * (row.length_m + row.width_m) == pytest.approx(perimeter, rel=1e-3)
 
 
-def test_layers_pictures_and_labels_share_a_threshold():
-    flags = "--draw-score", 0.895, "--gpkg", "--save-labels"
+@pytest.mark.parametrize(("best_f1", "chosen"), [(0.895, ()), (0.1, ("--draw-score", 0.895))])
+def test_layers_pictures_and_labels_share_a_threshold(best_f1, chosen):
+    save_tiny(Path(), threshold=best_f1)
+    flags = *chosen, "--gpkg", "--save-labels"
     assert predict(scene("a.tif", [SMALL, LARGE]), *flags) == 0
     assert bounds_of(read_detections(OUT).polygons) == [SMALL, LARGE]
     assert len(json.loads((OUT / "json/a.json").read_text())["detections"]) == 2

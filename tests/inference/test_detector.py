@@ -24,7 +24,8 @@ def finder(checkpoint):
     with pytest.MonkeyPatch.context() as monkeypatch:
         use_white_rectangle_finder(monkeypatch)
         detector = Detector(checkpoint, "cpu", gap=32, batch_size=3)
-        detector._fast.test_step = detector._fast.test_step  # outlasts the patch
+        fast = detector.runtime.fast
+        fast.test_step = fast.test_step  # outlasts the patch
         return detector
 
 
@@ -80,7 +81,7 @@ def test_batches_that_span_images_change_nothing(checkpoint, device, exact_cuda)
 def test_one_graph_serves_every_batch_in_half_precision(checkpoint):
     detector, images = Detector(checkpoint), [scene(size) for size in (500, 96, 300)]
     scores = [detector(image).scores[0] for image in images * 2]
-    assert len(detector._fast.inference.graphs) == 1
+    assert len(detector.runtime.fast.inference.graphs) == 1
     exact = Detector(checkpoint, "cpu")
     assert scores == pytest.approx([exact(image).scores[0] for image in images] * 2, abs=0.1)
 
@@ -107,6 +108,18 @@ def test_min_score(checkpoint):
     cut = scores[2:4].mean()
     assert Detector(checkpoint, "cpu", min_score=cut)(image).scores.tolist() == scores[:3].tolist()
     assert not len(Detector(checkpoint, "cpu", min_score=1)(image))
+
+
+def test_tta_gives_a_turned_image_the_turned_boxes(checkpoint):
+    image = scene(96)
+    detector, plain = Detector(checkpoint, "cpu", tta=True), Detector(checkpoint, "cpu")
+    upright, turned = (detector(each).select(slice(5)) for each in (image, np.rot90(image)))
+    x, y = upright.polygons.mean(1).T
+    np.testing.assert_allclose(turned.polygons.mean(1), np.c_[y, 96 - x], atol=1e-3)
+    assert len(upright) == 5 and turned.scores == pytest.approx(upright.scores)
+    assert plain(np.rot90(image)).scores[:5] != pytest.approx(plain(image).scores[:5])
+    cut = upright.scores[0] / 2
+    assert Detector(checkpoint, "cpu", tta=True, min_score=cut)(image).scores.min() > cut
 
 
 def test_a_large_scenes_preview_is_the_scene_reduced(finder, monkeypatch):

@@ -37,6 +37,14 @@ def least_rectangles(quads: np.ndarray) -> np.ndarray:
     return np.column_stack([centres.real, centres.imag, (high - low)[best], angles[best]])
 
 
+def rectangle_corners(boxes: np.ndarray) -> np.ndarray:
+    """The corners of (N, 5) rectangles, clockwise from an upright one's top left."""
+    x, y, w, h, angle = boxes.T[..., None]
+    level = w * [-0.5, 0.5, 0.5, -0.5] + 1j * h * [-0.5, -0.5, 0.5, 0.5]
+    points = x + 1j * y + level * np.exp(1j * angle)
+    return np.stack([points.real, points.imag], axis=2)
+
+
 def untangle(quads: np.ndarray) -> np.ndarray:
     """Reorder the corners of quadrilaterals whose sides cross. The others stay as they are."""
     sides = quads[:, [1, 2, 3, 0]] - quads
