@@ -1,6 +1,7 @@
 """A folder of images and DOTA labels as an MMEngine dataset."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
 from gmiou_mmrotate.datasets.classes import check_classes, folder_classes
+from gmiou_mmrotate.datasets.scenes import only_scenes, scene_names
 from gmiou_mmrotate.datasets.transforms import LoadScene
 from gmiou_mmrotate.dota.bands import AUTOMATIC
 from gmiou_mmrotate.dota.folders import DataFolder, open_folder
@@ -23,6 +25,7 @@ from gmiou_mmrotate.dota.framing import (
 )
 from gmiou_mmrotate.dota.labels import Labels, read_labels
 from gmiou_mmrotate.dota.split.visible_parts import unlabelled_parts
+from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.dota.tiles import parse_tile_name, tile_name, windows
 from gmiou_mmrotate.errors import GmiouError
 
@@ -39,6 +42,8 @@ class DOTAFolderDataset(BaseDataset):
             and those that a tile truncates have 2.
         trained: The training's `Framing` as a dict, which `gmiou train` and `test` fill in. The
             images are then shown at its scale and with its bands.
+        scenes: The names of the only scenes to use, with all their tiles. Only they are scored.
+        held_out: The names of scenes to leave out of training, with all their tiles.
     """
 
     def __init__(
@@ -47,8 +52,13 @@ class DOTAFolderDataset(BaseDataset):
         metainfo: dict | None = None,
         diff_thr: int = 2,
         trained: dict | None = None,
+        scenes: Sequence[str] | None = None,
+        held_out: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
+        if held_out and options.get("test_mode"):
+            raise GmiouError("held_out is for training: list the scenes to score as scenes")
+        self.scenes, self.held_out = scenes, held_out
         metainfo = dict(metainfo or {})
         classes = metainfo.get("classes") or folder_classes(data_root)
         self.diff_thr = diff_thr
@@ -58,7 +68,7 @@ class DOTAFolderDataset(BaseDataset):
 
     @cached_property
     def folder(self) -> DataFolder:
-        return open_folder(self.data_root)
+        return open_scenes(self.data_root, self.scenes, self.held_out)
 
     def get_cat_ids(self, idx: int) -> list[int]:
         instances = self.get_data_info(idx)["instances"]
@@ -70,6 +80,7 @@ class DOTAFolderDataset(BaseDataset):
             # For the metric, which scores whole scenes and not the tiles that it is shown.
             self._metainfo["labelled"] = bool(folder.labels)
             self._metainfo["scene_labels"] = folder.scene_labels and str(folder.scene_labels)
+            self._metainfo["scenes"] = self.scenes
         elif not folder.labels:
             raise GmiouError(f"{self.data_root} has no labels to train on")
         items = self._images()
@@ -160,6 +171,21 @@ class DOTAFolderDataset(BaseDataset):
         else:
             for item in items:
                 item["side"] = trained.tile_size
+
+
+def open_scenes(
+    root: str | Path, scenes: Sequence[str] | None, held_out: Sequence[str] | None
+) -> DataFolder:
+    """What a `DOTAFolderDataset` with these options uses of its folder."""
+    folder = open_folder(root)
+    if scenes is None and not held_out:
+        return folder
+    present = scene_names(folder)
+    if absent := sorted(map(str, {*(scenes or ()), *(held_out or ())} - present)):
+        raise GmiouError(f"{root} has no scene named {some_of(absent)}")
+    if not (wanted := set(present if scenes is None else scenes) - set(held_out or ())):
+        raise GmiouError(f"{root}: the dataset's scenes and held_out leave no scene")
+    return only_scenes(folder, wanted)
 
 
 def _instances(labels: Labels, class_ids: dict[str, int], diff_thr: int) -> list[dict]:

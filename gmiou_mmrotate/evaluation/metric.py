@@ -65,6 +65,7 @@ class DOTASceneMetric(BaseMetric):
         if worst_scenes and not out_dir:
             raise GmiouError("worst_scenes needs a folder for its pictures: set out_dir as well")
         self._scene_labels: dict[str, Labels] | None = None
+        self.summary: dict[str, Any] = {}  # the last scores in full, on the first rank
 
     @property
     def dataset_meta(self) -> dict:
@@ -75,7 +76,10 @@ class DOTASceneMetric(BaseMetric):
         """A loop sets this when it is built, so whatever would fail later fails here."""
         self._dataset_meta = meta
         if folder := self.labels or meta.get("scene_labels"):
-            self._scene_labels = read_label_folder(folder, meta["classes"])
+            found = read_label_folder(folder, meta["classes"])
+            if not (wanted := found.keys() & (meta.get("scenes") or found)):
+                raise GmiouError(f"{folder} has no labels for {some_of(meta['scenes'])}")
+            self._scene_labels = {name: found[name] for name in found if name in wanted}
         elif meta.get("labelled", True):
             raise GmiouError(
                 "these tiles come without their scenes' labels: pass --labels DIR, or set the "
@@ -108,7 +112,7 @@ class DOTASceneMetric(BaseMetric):
             scores = self._score(on_scenes)[0] if self._scene_labels else None
         if not scores:
             return {}
-        summary = scores.to_json()
+        summary = self.summary = scores.to_json()
         metrics = {"mAP": summary["AP50"]}
         metrics |= {key: summary[key] for key in ("AP50", "AP75", "AP50:95")}
         if summary["threshold"] is not None:
