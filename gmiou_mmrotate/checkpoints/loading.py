@@ -86,9 +86,15 @@ def last_head(model: Any) -> Any:
     return model.roi_head if hasattr(model, "roi_head") else model.bbox_head
 
 
-def _build(description: Description) -> Any:
+def vetted_model(description: Description) -> ConfigDict:
+    """Its `model`, as a config that is safe to build from."""
     cfg = ConfigDict(_vetted(description.model))
     cfg.test_cfg = cfg.get("test_cfg") or {}
+    return cfg
+
+
+def _build(description: Description) -> Any:
+    cfg = vetted_model(description)
     require_ops(cfg)
     # The layers' random start is overwritten at once, so it should not move the caller's seed.
     with DefaultScope.overwrite_default_scope("mmrotate"), torch.random.fork_rng(devices=[]):
