@@ -1,4 +1,4 @@
-"""What `predict` and `export` share: naming a checkpoint, and the user's own classes in it."""
+"""Naming a checkpoint on the command line, and the user's own classes in it."""
 
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
@@ -9,6 +9,10 @@ from gmiou_mmrotate.errors import GmiouError
 
 def add_checkpoint_arguments(parser: ArgumentParser, kinds: str) -> None:
     parser.add_argument("checkpoint", type=Path, help=kinds)
+    add_custom_imports(parser)
+
+
+def add_custom_imports(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--custom-imports",
         nargs="+",

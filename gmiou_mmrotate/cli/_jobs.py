@@ -52,6 +52,12 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)
 
 
+def say(args: argparse.Namespace, message: str) -> None:
+    """Once for a job. A parent has said it before it started its ranks."""
+    if not args.parent and os.environ.get("RANK", "0") == "0":
+        print(message, flush=True)
+
+
 def work_dir(cfg: Config, args: argparse.Namespace) -> str:
     options = dict(word.partition("=")[::2] for word in args.cfg_options)
     stated = args.work_dir or options.get("work_dir") or cfg.get("work_dir")

@@ -1,6 +1,7 @@
 """The half of the runner that saves, loads and resumes."""
 
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from gmiou_mmrotate.checkpoints.format import (
     require_same_weights,
     write_checkpoint,
 )
+from gmiou_mmrotate.datasets.folder import open_scenes
+from gmiou_mmrotate.datasets.scenes import fingerprint
 from gmiou_mmrotate.engine import config as configuration
 from gmiou_mmrotate.engine.hooks.checkpoint import SafeCheckpointHook, latest_checkpoint
 from gmiou_mmrotate.engine.hooks.record import RecordHook
@@ -129,6 +132,17 @@ class ResumableRunner(Runner):
         self.logger.info(f"Loaded {filename}")
         return checkpoint
 
+    @cached_property
+    def training_scenes(self) -> dict[str, list[str]]:
+        """What lets `gmiou test` and a resumed run tell the held-out scenes from the others."""
+        held_out: list[str] = []
+        trained_on: list[str] = []
+        for _, dataset in configuration.folder_datasets(self.cfg, ["train"]):
+            held_out += dataset.get("held_out") or []
+            used = open_scenes(*map(dataset.get, ("data_root", "scenes", "held_out")))
+            trained_on += map(fingerprint, used.images.values())
+        return dict(held_out=held_out, trained_on=trained_on)
+
     @master_only
     def save_checkpoint(
         self,
@@ -157,6 +171,7 @@ class ResumableRunner(Runner):
             "meta": {
                 **position,
                 **(meta or {}),
+                **self.training_scenes,
                 "seed": self.seed,
                 "dataset_meta": dataset.metainfo,
             },

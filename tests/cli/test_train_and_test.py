@@ -3,12 +3,14 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from gmiou_mmrotate import config_path
-from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
+from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint, write_checkpoint
 from gmiou_mmrotate.cli import main
+from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.framing import Framing
 from gmiou_mmrotate.dota.labels import DOTA_CLASSES
 from gmiou_mmrotate.engine import config
@@ -44,6 +46,29 @@ def test_flags_alone_train_and_test_on_ones_own_data(run, tiny_data, tmp_path):
     scores = json.loads((tmp_path / "test" / "metrics.json").read_text())
     assert set(scores["per_class"]) == set(description.classes)
     assert (tmp_path / "dump.pkl").exists()
+
+
+def test_a_checkpoint_is_tested_without_its_config(run, tiny_data, tmp_path, capsys):
+    checkpoint, data = shutil.copy(run[1], tmp_path), tiny_data / "scenes"
+    assert gmiou("test", checkpoint, "--data", data) == 0
+    assert "trained on" not in capsys.readouterr().out  # though train/ has scenes of these names
+    flags = "--data", data / "val", "--out", tmp_path / "with"
+    assert gmiou("test", run[0], "--work-dir", tmp_path, checkpoint, *flags) == 0
+    alone, with_config = (read_detections(tmp_path / name / "scenes") for name in ("test", "with"))
+    assert len(alone) and np.allclose(alone.polygons, with_config.polygons, atol=0.01)
+
+    assert gmiou("test", checkpoint, "--data", data / "train") == 0
+    assert "Warning: it was trained on 3 of the 3 scenes" in capsys.readouterr().out
+    assert gmiou("test", checkpoint) == 1
+    assert "CHECKPOINT --data DIR" in capsys.readouterr().err
+
+
+def test_testing_without_a_config_calls_nothing_that_a_checkpoint_names(run, tmp_path, capsys):
+    checkpoint, made = read_checkpoint(run[1]), tmp_path / "made"
+    checkpoint["gmiou"]["model"]["neck"] = dict(type="os.makedirs", name=str(made))
+    write_checkpoint(checkpoint, tmp_path / "odd.pth")
+    assert gmiou("test", tmp_path / "odd.pth", "--data", tmp_path) == 1
+    assert "os.makedirs" in capsys.readouterr().err and not made.exists()
 
 
 def test_a_config_in_the_work_folder_is_left_as_it_is(run):

@@ -9,6 +9,7 @@ from gmiou_mmrotate.engine.config.data import (
     settle_classes,
     states_classes,
 )
+from gmiou_mmrotate.engine.config.described import config_for_checkpoint
 from gmiou_mmrotate.engine.config.inputs import (
     describe,
     follow_training,
@@ -21,6 +22,7 @@ from gmiou_mmrotate.engine.config.nodes import (
     STAGES,
     datasets,
     drop_stages,
+    folder_datasets,
     has_our_head,
     is_type,
     load_config,
@@ -30,11 +32,13 @@ from gmiou_mmrotate.engine.config.windows import follow_levels, window_datasets
 
 __all__ = [
     "STAGES",
+    "config_for_checkpoint",
     "datasets",
     "describe",
     "draw_test_images",
     "drop_stages",
     "find_splits",
+    "folder_datasets",
     "follow_levels",
     "follow_training",
     "has_our_head",

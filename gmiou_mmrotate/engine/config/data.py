@@ -32,6 +32,8 @@ def set_data(cfg: Config, stage: str, folder: Path) -> None:
     if not ours:
         use_folder_dataset(cfg, stage, found[0][1])
     found[0][1]["data_root"] = str(folder)
+    for of_another_folder in ("scenes", "held_out"):
+        found[0][1].pop(of_another_folder, None)
 
 
 def set_classes(cfg: Config, classes: Sequence[str] | None) -> None:
