@@ -5,26 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.config import Config
-from mmrotate.structures.bbox import qbox2rbox
 
-from gmiou_mmrotate.check.anchors import AnchorGrid
+from gmiou_mmrotate.check.anchors import Assignment
 from gmiou_mmrotate.check.folders import Contents, read_contents, shared_images, shared_scenes
+from gmiou_mmrotate.check.input_size import choose_size, try_sizes
 from gmiou_mmrotate.datasets.sizing import ObjectSizes
 from gmiou_mmrotate.dota.framing import nearest, refuse_to_shrink
-from gmiou_mmrotate.dota.geometry.polygons import bounds
+from gmiou_mmrotate.dota.geometry.polygons import bounds, least_rectangles
 from gmiou_mmrotate.dota.labels import classes_of
 from gmiou_mmrotate.dota.text import some_of
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.models.assigners import RotatedAdaptiveAssigner
-from gmiou_mmrotate.models.detector import USUAL_STRIDES
 
-FORMAT = 1
+FORMAT = 2
 PERCENTILES = (0, 5, 50, 95, 100)
-_USUAL_IOU = 0.5
+_SPREADS = "long_side", "short_side", "aspect_ratio", "anchors"
+_SHARES = "poorly_matched", "unmatched"
 _WORRYING_SHARE = 0.25
+_WINDOWS_JUDGED_AS = 1024  # px: random windows have no fixed edges, so the fewer the better
 
 
 class DataCheck:
@@ -37,21 +36,11 @@ class DataCheck:
         self.faults: list[str] = []
         self.warnings: list[str] = []
         self._size = config.input_size(cfg)
-        if not (generator := (cfg.model.get("bbox_head") or {}).get("anchor_generator")):
-            raise GmiouError("the config's bbox_head has no anchor_generator: name another")
-        assigner = (cfg.model.get("train_cfg") or {}).get("assigner") or {}
-        self._good_iou = assigner.get("pos_iou_thr", _USUAL_IOU)
-
+        self._assignment = Assignment(cfg.model, self._size)
         self.train = read_contents(train)
         self.classes = classes_of(sample.labels for sample in self.train.samples)
-        self._adaptive = config.is_type(assigner, RotatedAdaptiveAssigner)
-        self._scale: float | None = None
-        chosen: dict[str, str] = {}
-        if config.window_datasets(cfg):
-            self._scale, chosen = self._fit_windows(cfg)
-        # With no objects to choose them by, any levels will do.
-        strides = generator.get("strides") or USUAL_STRIDES
-        self._grid = AnchorGrid({**generator, "strides": strides}, self._size)
+        self._scale = 1.0 if config.window_datasets(cfg) else None
+        advice = self._fit_sizes(cfg) if self.classes else {}
         subsets = {"train": self.train}
         if held_out:
             subsets["val"] = read_contents(held_out, self.classes or None)
@@ -63,8 +52,9 @@ class DataCheck:
         self.report = {
             "format": FORMAT,
             "input_size": self._size,
-            **chosen,
-            "good_iou": self._good_iou,
+            **advice,
+            "assigner": self._assignment.name,
+            "anchor_fits_if": self._assignment.rule,
             "classes": list(self.classes),
             "splits": splits,
             **shared,
@@ -72,14 +62,17 @@ class DataCheck:
             "warnings": self.warnings,
         }
 
-    def _fit_windows(self, cfg: Config) -> tuple[float, dict[str, str]]:
-        """The scale that training on random windows will have, and its log's line on that."""
-        if not self.classes:
-            return 1.0, {}
+    def _fit_sizes(self, cfg: Config) -> dict[str, Any]:
+        """Suggest a size, and settle random windows' scale and levels as training will."""
         labels, sides = zip(*((s.labels, s.long_side) for s in self.train.samples), strict=True)
-        framing, chosen = config.settle_windows(cfg, ObjectSizes(labels, sides, self.classes))
-        self._size = framing.input_size
-        return config.window_datasets(cfg)[0]["scale"], {"chosen": chosen}
+        objects = ObjectSizes(labels, sides, self.classes)
+        if not self._scale:
+            shares = try_sizes(cfg.model, self.train.samples, objects)
+            return {"suggested_size": choose_size(shares), "sizes_tried": shares}
+        framing, chosen = config.settle_windows(cfg, objects)
+        self._size, self._scale = framing.input_size, config.window_datasets(cfg)[0]["scale"]
+        self._assignment = Assignment(cfg.model, _WINDOWS_JUDGED_AS)
+        return {"suggested_size": objects.input_size(self._scale), "chosen": chosen}
 
     def _describe(self, contents: Contents) -> dict[str, Any]:
         self.faults += contents.faults
@@ -127,19 +120,18 @@ class DataCheck:
             except GmiouError as error:
                 self.faults.append(str(error))
                 scales = [1.0] * len(samples)  # as they will be once split
-        scaled = (s.labels.polygons * scale for s, scale in zip(samples, scales, strict=True))
+        scaled = [s.labels.polygons * scale for s, scale in zip(samples, scales, strict=True)]
         polygons = np.concatenate([np.zeros((0, 4, 2)), *scaled])
-        boxes = qbox2rbox(torch.from_numpy(polygons).float().reshape(-1, 8))
-        # Anchors repeat, so an object past the first tile stands for one inside it.
-        boxes[:, :2] = torch.where(boxes[:, :2] > size, boxes[:, :2] % size, boxes[:, :2])
-        short, long = np.sort(boxes[:, 2:4].numpy()).T
+        short, long = np.sort(least_rectangles(polygons)[:, 2:4]).T
+        anchors, fitting = self._assignment.count(scaled)
         return {
             "difficulty": np.concatenate([[], *(s.labels.difficulty for s in samples)]),
             "long_side": long,
             "short_side": short,
             "aspect_ratio": long / np.maximum(short, 1e-3),
-            "upright": self._grid.best_iou(boxes, horizontal=True).numpy(),
-            "rotated": self._grid.best_iou(boxes, horizontal=False).numpy(),
+            "anchors": anchors,
+            "poorly_matched": fitting == 0,
+            "unmatched": anchors == 0,
         }
 
     def _summary(self, measures: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -147,21 +139,18 @@ class DataCheck:
         return {
             "objects": count,
             "difficult": int((measures["difficulty"] > 0).sum()),
-            **{key: _spread(measures[key]) for key in ("long_side", "short_side", "aspect_ratio")},
-            "poorly_matched": {
-                key: float((measures[key] < self._good_iou).mean()) if count else None
-                for key in ("upright", "rotated")
-            },
+            **{key: _spread(measures[key]) for key in _SPREADS},
+            **{key: float(measures[key].mean()) if count else None for key in _SHARES},
         }
 
     def _judge_training(self, split: dict[str, Any]) -> None:
         if not split["objects"] and not self.train.faults:
             self.faults.append(f"{self.train.root} has no labelled object to train on")
-        share = split["poorly_matched"]["upright"] or 0
-        if share > _WORRYING_SHARE and not self._adaptive:
+        if (share := split["poorly_matched"] or 0) > _WORRYING_SHARE:
+            setting = "a larger train_dataloader.dataset.scale" if self._scale else "another --size"
             self.warnings.append(
-                f"{share:.0%} of the training objects match no anchor well: try another --size, "
-                "or other scales and ratios in the anchor_generator"
+                f"{share:.0%} of the training objects have no anchor that fits: try {setting}, "
+                "or other anchors"
             )
 
     def _judge_held_out(self, held_out: Contents, split: dict[str, Any]) -> dict[str, Any]:

@@ -9,17 +9,21 @@ from typing import Any
 
 from gmiou_mmrotate.check.sample_sheet import sample_sheet
 from gmiou_mmrotate.cli._stack import import_mmrotate
+from gmiou_mmrotate.dota.folders import IMAGES
 from gmiou_mmrotate.dota.visualize import write_jpeg
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import write_atomically
+from gmiou_mmrotate.outputs import spare_inputs, staged
 from gmiou_mmrotate.tables import table_lines
 
+_REPORT, _SAMPLES = "report.json", "samples.jpg"
 _MOST_FAULTS_SHOWN = 20
 _SPREADS = {
     "image_side": "Image's long side, px",
     "long_side": "Object's long side, input px",
     "short_side": "Object's short side, input px",
     "aspect_ratio": "Aspect ratio",
+    "anchors": "Anchors of an object",
 }
 
 
@@ -31,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         default="gmiou_retinanet_dcl",
-        help="for the anchors and the input size (default: %(default)s)",
+        help="whose assigner and input size to judge by (default: %(default)s)",
     )
     parser.add_argument("--size", type=int, help="side of the network's input, in px")
     parser.add_argument(
@@ -45,10 +49,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _class_row(name: str, row: dict[str, Any]) -> list[str]:
     counts = [name, f"{row['objects']:,}", f"{row['difficult']:,}"]
     if not row["objects"]:
-        return counts + ["-"] * 4
-    long, short, aspect = (row[key][2] for key in ("long_side", "short_side", "aspect_ratio"))
-    shares = (f"{share:.1%}" for share in row["poorly_matched"].values())
-    return [*counts, f"{long:.0f} x {short:.0f}", f"{aspect:.1f}", *shares]
+        return counts + ["-"] * 5
+    medians = (row[key][2] for key in ("long_side", "short_side", "aspect_ratio", "anchors"))
+    long, short, aspect, anchors = medians
+    shares = (f"{row[key]:.1%}" for key in ("poorly_matched", "unmatched"))
+    return [*counts, f"{long:.0f} x {short:.0f}", f"{aspect:.1f}", f"{anchors:.0f}", *shares]
+
+
+def _size_advice(report: dict[str, Any]) -> Iterator[str]:
+    size = report.get("suggested_size")
+    if "chosen" in report:
+        yield report["chosen"]
+        yield f"Suggested size: {size}, the default. Here it sets only the tiles to predict on."
+    elif size:
+        tried = ", ".join(f"{share:.1%} at {at}" for at, share in report["sizes_tried"].items())
+        yield f"Suggested size: --size {size}. Poor in a sample of train: {tried}."
+    elif "sizes_tried" in report:
+        yield (
+            "No size suits images so large beside their objects: cut them with gmiou split, or "
+            "use gmiou_retinanet_small or _tuned, which take any size."
+        )
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -58,7 +78,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
             f"empty), {split['objects']:,} objects, {sum(split['degenerate'].values()):,} "
             f"degenerate boxes, {len(split['unpaired']):,} unmatched files"
         )
-        heading = ["Class", "Objects", "Difficult", "Size", "Aspect", "Upright", "Rotated"]
+        heading = ["Class", "Objects", "Difficult", "Size", "Aspect", "Anchors", "Poor", "None"]
         rows = [*split["per_class"].items(), ("(all)", split)]
         yield from table_lines([heading, *(_class_row(*row) for row in rows)], "  ")
         spreads = [
@@ -69,13 +89,19 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield ""
         yield from table_lines([["", "least", "5%", "median", "95%", "most"], *spreads], "  ")
         yield ""
-    yield f"Size and Aspect are medians, at an input of {report['input_size']} px."
-    yield (
-        "Upright and Rotated are the shares of objects whose best anchor has an IoU below "
-        f"{report['good_iou']:g},\nbetween upright bounds and between the boxes themselves."
-    )
-    if "chosen" in report:
-        yield report["chosen"]
+    yield f"Size, Aspect and Anchors are medians, at an input of {report['input_size']} px."
+    if report["assigner"]:
+        yield (
+            f"Anchors are those that {report['assigner']} gives an object, and None is the share "
+            f"that get none.\nPoor is the share with no anchor that fits, which one does if "
+            f"{report['anchor_fits_if']}."
+        )
+    else:
+        yield (
+            "This head has no anchors, and chooses among the points that an object covers.\n"
+            "Anchors counts those. Poor and None are the share of objects that cover none."
+        )
+    yield from _size_advice(report)
     if "shared_images" in report:
         yield f"Images shared by train and val: {len(report['shared_images']):,}"
     yield from (f"Warning: {warning}" for warning in report["warnings"])
@@ -92,15 +118,19 @@ def run(args: Namespace) -> None:
     cfg = config.load_config(args.config)
     if args.size is not None:
         config.set_input_size(cfg, args.size)
-    args.out.mkdir(parents=True, exist_ok=True)
     train, held_out = config.find_splits(args.data)
-    check = DataCheck(train, args.val_data or held_out, cfg)
-    print("\n".join(_lines(check.report)))
-    write_atomically(args.out / "report.json", json.dumps(check.report, indent=2) + "\n")
-    print(f"Report: {args.out / 'report.json'}")
-    if check.train.samples:
-        write_jpeg(args.out / "samples.jpg", sample_sheet(check.train.samples, check.classes))
-        print(f"Samples: {args.out / 'samples.jpg'}")
+    held_out = args.val_data or held_out
+    spare_inputs([folder / IMAGES for folder in (train, held_out) if folder], [args.out])
+    with staged(args.out, "check") as stage:
+        check = DataCheck(train, held_out, cfg)
+        print("\n".join([f"Config: {args.config}", *_lines(check.report)]))
+        write_atomically(stage.path / _REPORT, json.dumps(check.report, indent=2) + "\n")
+        written = [f"Report: {args.out / _REPORT}"]
+        if check.train.samples:
+            write_jpeg(stage.path / _SAMPLES, sample_sheet(check.train.samples, check.classes))
+            written.append(f"Samples: {args.out / _SAMPLES}")
+        stage.replace([args.out / _REPORT, args.out / _SAMPLES])
+    print("\n".join(written + stage.notes()))
     for fault in check.faults[:_MOST_FAULTS_SHOWN]:
         print(f"gmiou: {fault}", file=sys.stderr)
     if check.faults:

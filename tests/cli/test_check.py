@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gmiou_mmrotate import cli
+from gmiou_mmrotate.check.input_size import SIZES
 from gmiou_mmrotate.dota.synthetic import draw_scene
 from gmiou_mmrotate.dota.visualize import class_colour
 
@@ -42,8 +43,7 @@ def test_counts_sizes_and_anchors(tmp_path, capsys):
     car, pole = split["per_class"].values()
     assert (car["objects"], car["difficult"], pole["objects"], pole["difficult"]) == (3, 0, 1, 1)
     assert (pole["long_side"][2], pole["short_side"][2], pole["aspect_ratio"][2]) == (160, 4, 40)
-    assert car["poorly_matched"] == dict(upright=0, rotated=0)
-    assert split["poorly_matched"] == dict(upright=0.25, rotated=0.25)
+    assert (car["poorly_matched"], split["poorly_matched"], split["unmatched"]) == (0, 0.25, 0)
     assert split["degenerate"] == {"b.png": 1} and len(split["unpaired"]) == 2
     assert report["splits"]["val"]["outside"] == {"a.png": 1}
     printed = capsys.readouterr().out
@@ -52,6 +52,31 @@ def test_counts_sizes_and_anchors(tmp_path, capsys):
     sheet = cv2.imread(str(tmp_path / "out" / "samples.jpg"))[:480]
     for class_id in (0, 1):
         assert (np.abs(sheet - np.array(class_colour(class_id))).max(2) < 30).sum() > 200
+
+
+def test_the_suggested_size_is_the_least_whose_anchors_fit(tmp_path, capsys):
+    # The least anchor has 32 px, so a square needs 23 for an IoU of 0.5. At 800, this one has 19.
+    add(tmp_path, "a.png", "30 30 33 30 33 33 30 33 car\n", 0, size=128)
+    _, report = check(tmp_path, tmp_path / "out", "--size", 800)
+    assert report["splits"]["train"]["poorly_matched"] == 1
+    assert "no anchor that fits" in report["warnings"][0]
+    size = report["suggested_size"]
+    assert f"--size {size}" in capsys.readouterr().out
+    for tried, poor in ((size, 0), (SIZES[SIZES.index(size) - 1], 1)):
+        _, report = check(tmp_path, tmp_path / "out", "--size", tried)
+        assert report["splits"]["train"]["poorly_matched"] == poor
+    assert len(list(tmp_path.glob("out/before_*/report.json"))) == 2
+
+
+def test_the_recipe_is_judged_at_the_scale_that_it_will_choose(tmp_path):
+    # Objects of 44 px halve the scale, after which the pole lies between two rows of anchors.
+    cars = "".join(f"{x} 9 {x + 44} 9 {x + 44} 53 {x} 53 car\n" for x in range(0, 250, 50))
+    add(tmp_path, "a.png", cars + "10 99 90 99 90 109 10 109 pole\n", 0, size=600)
+    _, report = check(tmp_path, tmp_path / "out", "--config", "gmiou_retinanet_small")
+    car, pole = report["splits"]["train"]["per_class"].values()
+    assert report["assigner"] == "RotatedAdaptiveAssigner" and car["long_side"][2] == 22
+    assert (car["poorly_matched"], pole["poorly_matched"], pole["anchors"][2]) == (0, 1, 1)
+    assert report["suggested_size"] == report["input_size"] == 320
 
 
 def test_images_in_both_splits_are_found_under_any_name_and_format(tmp_path):
