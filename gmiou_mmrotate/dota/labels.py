@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.geometry.polygons import areas, untangle
 from gmiou_mmrotate.dota.names import by_stem
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 DOTA_CLASSES = (
     "plane",
@@ -102,15 +102,15 @@ def _is_yolo(fields: Sequence[str]) -> bool:
 
 def _parse_row(fields: Sequence[str]) -> tuple[list[float], str, int]:
     if _is_yolo(fields):
-        raise ValueError("this is a YOLO row; run gmiou convert on the data set first")
+        raise UnknownFormatError("this is a YOLO row; run gmiou convert on the data set first")
     if len(fields) not in (9, 10):
         hint = ", with no space in the class" if len(fields) > 10 else ", separated by spaces"
-        raise ValueError(f"found {len(fields)} field(s), expected {_ROW}{hint}")
+        raise UnknownFormatError(f"found {len(fields)} field(s), expected {_ROW}{hint}")
     corners, name = text.parse_numbers(fields[:8]), fields[8]
     if len(fields) == 9:
         # Nine numbers could as well begin with the class, or lack it.
         if text.is_number(name):
-            raise ValueError(f"nine numbers and no class name, expected {_ROW}")
+            raise UnknownFormatError(f"nine numbers and no class name, expected {_ROW}")
         return corners, name, 0
     if not text.is_number(fields[9]) or float(fields[9]) not in (0, 1, 2):
         raise ValueError(

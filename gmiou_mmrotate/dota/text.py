@@ -17,7 +17,8 @@ _MEAN_LINE_BYTES = 150
 
 
 def line_error(path: Path, line_number: int, cause: object) -> GmiouError:
-    return GmiouError(f"{path}, line {line_number}: {cause}")
+    kind = type(cause) if isinstance(cause, GmiouError) else GmiouError
+    return kind(f"{path}, line {line_number}: {cause}")
 
 
 def read_lines(path: Path, max_lines: int) -> list[str]:

@@ -13,7 +13,6 @@ from gmiou_mmrotate.dota.convert.label_set import (
     LabelSet,
     Options,
     Sample,
-    UnknownFormatError,
     class_list,
 )
 from gmiou_mmrotate.dota.convert.output import filling
@@ -21,7 +20,7 @@ from gmiou_mmrotate.dota.folders import walk
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.dota.labels import Labels, all_upright, classes_of, order_classes
 from gmiou_mmrotate.dota.text import check_file_name
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 _MOST_FAULTS_SHOWN = 10
 _NO_LABEL_FILE = Labels(np.zeros((0, 4, 2)), [], np.zeros(0, int))
@@ -88,6 +87,8 @@ def convert(
     for sample in samples:
         objects[sample.subset] += len(sample.labels.names) if sample.labels else 0
     notes = [*_notes(data, samples), *edits.notes(), *changes]
+    if given is FORMATS["dota"] and not to:
+        notes.append(f"gmiou train needs no conversion: give it --data {source}")
     return ConvertSummary(f"{given.title} to {wanted.title}", classes, images, objects, notes)
 
 

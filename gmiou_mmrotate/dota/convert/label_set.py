@@ -40,10 +40,6 @@ class Options(NamedTuple):
     class_field: str | None = None
 
 
-class UnknownFormatError(GmiouError):
-    """Labels of a kind that we do not read. The conversion adds the list of those that we do."""
-
-
 @contextmanager
 def reading(place: object) -> Iterator[None]:
     """Put a file, or an object in it, in front of any fault in the values found there."""
@@ -79,6 +75,8 @@ def difficulty_of(value: object) -> int:
 
 def class_name(name: str) -> str:
     """DOTA separates fields by spaces, so `small vehicle` becomes `small-vehicle`."""
+    if not name.strip():
+        raise GmiouError("a class has no name: give it one")
     return check_file_name("-".join(unicodedata.normalize("NFC", name).split()), "class")
 
 

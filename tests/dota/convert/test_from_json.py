@@ -92,6 +92,7 @@ def test_labelme_shapes(capsys):
     ("content", "message"),
     [
         (coco(MASK), FORMATS_NAMED),
+        (labelme({"label": " ", "points": SLANTED}), "a class has no name"),
         (coco({**MASK, "iscrowd": 1, "attributes": {}}), "export the objects as polygons"),
         (coco({"bbox": [1, 2, 3, 4, 0.5]}), FORMATS_NAMED),
         (coco({"bbox": [1, 2, 3, 4], "angle": 30}), FORMATS_NAMED),

@@ -15,7 +15,6 @@ from gmiou_mmrotate.dota.convert.label_set import (
     LabelSet,
     Options,
     Sample,
-    UnknownFormatError,
     check_drawn_on,
     class_name,
     difficulty_of,
@@ -26,7 +25,7 @@ from gmiou_mmrotate.dota.folders import IMAGES, subset_of, walk
 from gmiou_mmrotate.dota.images import is_image
 from gmiou_mmrotate.dota.json_files import json_files, mentions, read_json
 from gmiou_mmrotate.dota.labels import Labels, make_labels
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 _LISTS = ("images", "annotations", "categories")
 

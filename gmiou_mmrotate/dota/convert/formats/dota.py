@@ -29,7 +29,13 @@ def find(root: Path, files: Sequence[Path], options: Options) -> LabelSet:
         ):
             folders[subset if subset and subset not in folders else folder.name] = folder
     subsets = {name: open_folder(folders[name]) for name in sorted(folders)}
-    return LabelSet(subsets, lambda path, _: read_labels(path, classes or None), classes)
+    notes = [
+        f"{name or root.name} is split, and its scenes' own labels are left out: to score whole "
+        "scenes, convert before you split"
+        for name, subset in subsets.items()
+        if subset.tile_sizes and subset.scene_labels
+    ]
+    return LabelSet(subsets, lambda path, _: read_labels(path, classes or None), classes, notes)
 
 
 def write(samples: Sequence[Sample], classes: Sequence[str], out: Path) -> list[str]:

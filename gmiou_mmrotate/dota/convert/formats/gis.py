@@ -106,7 +106,9 @@ class _Objects:
         try:
             places = geocentric(reproject(points, layer.crs, WGS84))
         except Exception as error:  # rasterio keeps the classes of GDAL's errors private
-            raise GmiouError("its coordinates do not fit its CRS: correct the CRS") from error
+            raise GmiouError(
+                f"its coordinates do not fit its CRS, read as {layer.crs[:60]}: correct the CRS"
+            ) from error
         starts = np.searchsorted(owners, np.arange(len(rows)))
         self._low, self._high = (f.reduceat(places, starts) for f in (np.minimum, np.maximum))
         self._tree = shapely.STRtree(_seen_from_north(self._low, self._high))

@@ -12,7 +12,6 @@ from gmiou_mmrotate.dota.convert.label_set import (
     LabelSet,
     Options,
     Sample,
-    UnknownFormatError,
     check_drawn_on,
     class_name,
     difficulty_of,
@@ -23,6 +22,7 @@ from gmiou_mmrotate.dota.convert.pairing import named_as_images, pair
 from gmiou_mmrotate.dota.convert.shapes import as_points, box_around, turned_box
 from gmiou_mmrotate.dota.json_files import json_files, mentions, read_json
 from gmiou_mmrotate.dota.labels import Labels, make_labels
+from gmiou_mmrotate.errors import UnknownFormatError
 from gmiou_mmrotate.files import write_atomically
 
 _OUTLINES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")

@@ -9,7 +9,6 @@ from gmiou_mmrotate.dota.convert.label_set import (
     LabelSet,
     Options,
     Sample,
-    UnknownFormatError,
     check_drawn_on,
     class_name,
     difficulty_of,
@@ -17,7 +16,7 @@ from gmiou_mmrotate.dota.convert.label_set import (
 )
 from gmiou_mmrotate.dota.convert.pairing import named_as_images, pair
 from gmiou_mmrotate.dota.labels import Labels, make_labels
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 MAX_XML_BYTES = 100_000_000
 

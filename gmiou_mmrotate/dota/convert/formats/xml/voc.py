@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from gmiou_mmrotate.dota.convert.formats.xml.fields import field, numbers, radian_box
-from gmiou_mmrotate.dota.convert.label_set import UnknownFormatError
 from gmiou_mmrotate.dota.convert.shapes import ANGLE, turned_box
+from gmiou_mmrotate.errors import UnknownFormatError
 
 SIZE = ("size/width", "size/height")
 

@@ -10,10 +10,9 @@ import yaml
 
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.convert.finding import listed_paths
-from gmiou_mmrotate.dota.convert.label_set import UnknownFormatError
 from gmiou_mmrotate.dota.folders import subset_of, walk
 from gmiou_mmrotate.dota.images import is_image
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 MAX_CONFIG_LINES = 100_000
 

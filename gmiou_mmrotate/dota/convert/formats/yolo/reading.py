@@ -7,10 +7,10 @@ from pathlib import Path
 from gmiou_mmrotate.dota.convert.finding import by_subset, left_out, subset_files
 from gmiou_mmrotate.dota.convert.formats.yolo.config import Config, read_image_list, read_names
 from gmiou_mmrotate.dota.convert.formats.yolo.rows import read_rows
-from gmiou_mmrotate.dota.convert.label_set import LabelSet, Options, UnknownFormatError, class_list
+from gmiou_mmrotate.dota.convert.label_set import LabelSet, Options, class_list
 from gmiou_mmrotate.dota.folders import subset_of, walk
 from gmiou_mmrotate.dota.images import is_image
-from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.errors import GmiouError, UnknownFormatError
 
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names")
 _YAML = (".yaml", ".yml")
@@ -50,7 +50,10 @@ def find(source: Path, files: Sequence[Path], options: Options) -> LabelSet:
     if not classes:
         classes = class_list(names, config.path) if config and names else _find_classes(files)
     if not classes:
-        raise GmiouError(f"{source} has no class names: add data.yaml or classes.txt, or --classes")
+        raise UnknownFormatError(
+            f"{source} has no class names: if its .txt files are YOLO's, add data.yaml or "
+            "classes.txt, or --classes"
+        )
     if config:
         config.check_count(names or classes)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from gmiou_mmrotate.dota import text
-from gmiou_mmrotate.dota.convert.label_set import Sample, UnknownFormatError
+from gmiou_mmrotate.dota.convert.label_set import Sample
 from gmiou_mmrotate.dota.labels import MAX_LABEL_LINES, Labels, make_labels
+from gmiou_mmrotate.errors import UnknownFormatError
 
 
 def read_rows(path: Path, sample: Sample, classes: Sequence[str]) -> Labels:
@@ -19,7 +20,7 @@ def read_rows(path: Path, sample: Sample, classes: Sequence[str]) -> Labels:
         if len(fields) != 9 and not (len(fields) == 10 and _is_tracked(fields)):
             kind = ": this is an upright box, not an oriented one" if len(fields) == 5 else ""
             cause = f"found {len(fields)} field(s), expected class x1 y1 ... x4 y4{kind}"
-            raise UnknownFormatError(str(text.line_error(path, number, cause)))
+            raise text.line_error(path, number, UnknownFormatError(cause))
         try:
             rows.append(_parse_row(fields[:9], len(classes)))
         except ValueError as error:
