@@ -48,7 +48,9 @@ class DataCheck:
         self._judge_training(splits["train"])
         shared = self._judge_held_out(subsets["val"], splits["val"]) if held_out else {}
         if not held_out:
-            self.warnings.append("there is no val/: training will give no score")
+            self.warnings.append(
+                "there is no val/: training will hold out scenes of train, if it can"
+            )
         self.report = {
             "format": FORMAT,
             "input_size": self._size,

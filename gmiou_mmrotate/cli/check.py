@@ -16,6 +16,7 @@ from gmiou_mmrotate.files import write_atomically
 from gmiou_mmrotate.outputs import spare_inputs, staged
 from gmiou_mmrotate.tables import table_lines
 
+_DEFAULT_CONFIG = "gmiou_retinanet_dcl"
 _REPORT, _SAMPLES = "report.json", "samples.jpg"
 _MOST_FAULTS_SHOWN = 20
 _SPREADS = {
@@ -34,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--val-data", type=Path, help="the folder to validate on")
     parser.add_argument(
         "--config",
-        default="gmiou_retinanet_dcl",
+        default=_DEFAULT_CONFIG,
         help="whose assigner and input size to judge by (default: %(default)s)",
     )
     parser.add_argument("--size", type=int, help="side of the network's input, in px")
@@ -123,7 +124,10 @@ def run(args: Namespace) -> None:
     spare_inputs([folder / IMAGES for folder in (train, held_out) if folder], [args.out])
     with staged(args.out, "check") as stage:
         check = DataCheck(train, held_out, cfg)
-        print("\n".join([f"Config: {args.config}", *_lines(check.report)]))
+        print("\n".join(_lines(check.report)))
+        print(f"Judged by {args.config}.")
+        if args.config == _DEFAULT_CONFIG:
+            print("For gmiou train with no config, pass --config gmiou_retinanet_small or _tuned.")
         write_atomically(stage.path / _REPORT, json.dumps(check.report, indent=2) + "\n")
         written = [f"Report: {args.out / _REPORT}"]
         if check.train.samples:
