@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.framing import Framing, fit_square
 from gmiou_mmrotate.dota.images import open_scene
+from gmiou_mmrotate.dota.images.mosaic import paste
 from gmiou_mmrotate.dota.images.scene import Scene
 from gmiou_mmrotate.dota.tiles import Window, tile_name, window_shapes, windows
 from gmiou_mmrotate.errors import GmiouError
@@ -171,19 +171,10 @@ class Tiler:
             pixels = scene.read(window, None if whole else trained.padding)
             if prediction.preview is not None:
                 inside = pixels[: height - window.y, : width - window.x]
-                _paste(inside, window, shrink, prediction.preview)
+                paste(inside, window.x, window.y, shrink, prediction.preview)
             name = _SCENE if whole else tile_name(_SCENE, window)
             if scene.has_data(window):
                 valid = scene.valid(*scene.clip(window)).copy() if scene.masked else None
                 yield Tile(prediction, name, *fit_square(pixels, trained.input_size), valid)
             else:
                 prediction.empty_tiles += 1
-
-
-def _paste(pixels: np.ndarray, window: Window, shrink: float, preview: np.ndarray) -> None:
-    """The preview is made of the tiles, so that a large scene is read only once."""
-    top, left = round(window.y * shrink), round(window.x * shrink)
-    bottom = round((window.y + pixels.shape[0]) * shrink)
-    right = round((window.x + pixels.shape[1]) * shrink)
-    if (area := preview[top:bottom, left:right]).size:
-        area[:] = cv2.resize(pixels, area.shape[1::-1], interpolation=cv2.INTER_AREA)
