@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gmiou_mmrotate.datasets.folder import DOTAFolderDataset
     from gmiou_mmrotate.datasets.transforms import LoadScene
     from gmiou_mmrotate.datasets.windows import RandomWindowDataset
+    from gmiou_mmrotate.engine.hooks.tta import TTAHook
     from gmiou_mmrotate.engine.runner import GMIoURunner
     from gmiou_mmrotate.engine.timed_loop import TimedTrainLoop
     from gmiou_mmrotate.evaluation.metric import DOTASceneMetric
@@ -70,6 +71,7 @@ __all__ = [
     "RotatedBoxLoss",
     "RotatedMaxIoUAssigner",
     "SkewIoULoss",
+    "TTAHook",
     "TimedTrainLoop",
     "TimmBackbone",
     "config_path",

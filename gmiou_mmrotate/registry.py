@@ -42,6 +42,7 @@ NAMES: dict[str, tuple[str, str | None]] = {
     "DOTASceneMetric": ("evaluation.metric", "METRICS"),
     "GMIoURunner": ("engine.runner", "RUNNERS"),
     "TimedTrainLoop": ("engine.timed_loop", "LOOPS"),
+    "TTAHook": ("engine.hooks.tta", "HOOKS"),
     "Detector": ("inference.detector", None),
 }
 

@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--show-dir", help="save those pictures in this folder")
     parser.add_argument("--wait-time", type=float, default=2, help="seconds between pictures")
+    parser.add_argument("--tta", action="store_true", help="look at all flips and quarter turns")
     add_custom_imports(parser)
     add_job_arguments(parser)
 
@@ -112,6 +113,8 @@ def run(args: argparse.Namespace) -> int:
     apply_job_arguments(cfg, args, "test_evaluator")
     config.require_data(cfg, ["test"])
     _leave_out_training(cfg, args, checkpoint.get("meta", {}))
+    if args.tta:
+        cfg.custom_hooks = [*(cfg.get("custom_hooks") or []), dict(type="TTAHook")]
     cfg.load_from, cfg.resume = args.checkpoint, False
     inputs = [Path(each) for each in (args.checkpoint, args.config) if each]
     spare_inputs(inputs, [Path(args.out)] if args.out else [])

@@ -4,12 +4,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from mmdet.structures import DetDataSample
 
 from gmiou_mmrotate.dota.bands import AUTOMATIC, Bands
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.images import open_scene
 from gmiou_mmrotate.functional.boxes import corners
+
+
+def blank_sample(pixels: np.ndarray, scale: float) -> DetDataSample:
+    """What a model needs to know of an input that has been scaled by `scale`."""
+    shape = pixels.shape[:2]
+    original = tuple(round(side / scale) for side in shape)
+    meta = dict(img_shape=shape, ori_shape=original, scale_factor=(scale, scale))
+    return DetDataSample(metainfo=meta)
 
 
 def to_detections(image: str, classes: Sequence[str], found: Any) -> Detections:

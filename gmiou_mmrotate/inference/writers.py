@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gmiou_mmrotate.dota.convert.label_set import class_name
-from gmiou_mmrotate.dota.convert.output import copy_image, copy_names
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS
 from gmiou_mmrotate.dota.geo import read_georeference, to_geojson
 from gmiou_mmrotate.dota.geo.geojson import PROPERTIES
+from gmiou_mmrotate.dota.images.copying import copy_image, copy_names
 from gmiou_mmrotate.dota.images.gdal import is_map
 from gmiou_mmrotate.dota.labels import format_labels, make_labels
 from gmiou_mmrotate.dota.visualize import draw_polygons, write_jpeg
@@ -104,6 +103,9 @@ def write_picture(path: Path, prediction: Prediction) -> None:
 
 def write_labels(out: Path, prediction: Prediction, source: Path) -> None:
     """Add the image, and its detections as ground truth, to the DOTA folder in `out`."""
+    # Here, so that other runs do not wait for all the label formats to load.
+    from gmiou_mmrotate.dota.convert.label_set import class_name
+
     found, classes = prediction.detections, list(map(class_name, prediction.detections.classes))
     names = [classes[class_id] for class_id in found.class_ids]
     labels = make_labels(found.polygons.round(3), names, [0] * len(found))

@@ -52,8 +52,11 @@ def by_score(folder):
     return [(found.images[i], found.classes[c]) for i, c in names], found.scores, found.polygons
 
 
-@pytest.mark.parametrize(("tile_size", "tiled"), [(96, True), (128, True), (150, False)])
-def test_it_agrees_with_split_test_and_merge(tmp_path, exact_cuda, tile_size, tiled):
+@pytest.mark.parametrize(
+    ("tile_size", "tiled", "flags"),
+    [(96, True, []), (128, True, []), (150, False, []), (150, False, ["--tta"])],
+)
+def test_it_agrees_with_split_test_and_merge(tmp_path, exact_cuda, tile_size, tiled, flags):
     data = scenes = tmp_path / "scenes"
     write_scenes(scenes, count=2, size=220 if tiled else 130, seed=3)
     checkpoint = save_tiny(tmp_path, tile_size=tile_size, tiled=tiled)
@@ -63,15 +66,17 @@ def test_it_agrees_with_split_test_and_merge(tmp_path, exact_cuda, tile_size, ti
         assert not gmiou("split", *folders, "--out", data, "--size", tile_size, "--gap", 40)
     # One tile a batch on both sides, so that even the rounding is the same.
     tiny_config(**{"test_dataloader.batch_size": 1}).dump(config := tmp_path / "tiny.py")
-    assert not gmiou("test", config, checkpoint, "--data", data, "--work-dir", tmp_path)
+    assert not gmiou("test", config, checkpoint, "--data", data, "--work-dir", tmp_path, *flags)
     assert not gmiou("merge", tmp_path / "test" / "tiles", "--out", tmp_path / "merged")
-    options = "--gap", 40, "--batch-size", 1
+    options = "--gap", 40, "--batch-size", 1, *flags
     assert not gmiou("predict", checkpoint, scenes, *options, "--out", tmp_path / "out")
 
     names, scores, polygons = by_score(tmp_path / "out")
     true_names, true_scores, true_polygons = by_score(tmp_path / "merged")
     assert names == true_names and len(names) > 10
     np.testing.assert_allclose(scores, true_scores, atol=1e-6)
+    if flags:  # A fused box may start at any corner.
+        polygons, true_polygons = np.sort([polygons, true_polygons], axis=2)
     np.testing.assert_allclose(polygons, true_polygons, atol=1e-3)
 
 

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from mmdet.structures import DetDataSample
 
 from gmiou_mmrotate.checkpoints.loading import last_head, load_model
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.engine.config import load_config
 from gmiou_mmrotate.engine.config.stock import describe_foreign
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.evaluation.samples import to_detections
+from gmiou_mmrotate.evaluation.samples import blank_sample, to_detections
 from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.inference.runtimes import MOST_TILES
@@ -77,18 +76,12 @@ class CheckpointRuntime:
         captures = self.device.type == "cuda" and self.fast is not None
         filled = batch + batch[-1:] * (self.batch_size - len(batch)) * captures
         images = [torch.from_numpy(pixels).permute(2, 0, 1) for pixels, _ in filled]
-        samples = [DetDataSample(metainfo=_meta(*tile)) for tile in filled]
+        samples = [blank_sample(*tile) for tile in filled]
         with self._on_device(), torch.no_grad():
             samples = (self.fast or self.model).test_step(dict(inputs=images, data_samples=samples))
         return [
             to_detections("tile", self.classes, s.pred_instances) for s in samples[: len(batch)]
         ]
-
-
-def _meta(pixels: np.ndarray, scale: float) -> dict:
-    shape = pixels.shape[:2]
-    original = tuple(round(side / scale) for side in shape)
-    return dict(img_shape=shape, ori_shape=original, scale_factor=(scale, scale))
 
 
 def _usable(name: str | torch.device | None) -> torch.device:

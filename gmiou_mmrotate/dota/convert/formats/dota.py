@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gmiou_mmrotate.dota.convert.label_set import LabelSet, Options, Sample
-from gmiou_mmrotate.dota.convert.output import copy_image
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS, TILE_LABELS, open_folder, subset_of
+from gmiou_mmrotate.dota.images.copying import copy_image
 from gmiou_mmrotate.dota.labels import format_labels, read_labels
 from gmiou_mmrotate.files import write_atomically
 

@@ -17,9 +17,9 @@ from gmiou_mmrotate.dota.convert.label_set import (
     difficulty_of,
     reading,
 )
-from gmiou_mmrotate.dota.convert.output import copy_image
 from gmiou_mmrotate.dota.convert.pairing import named_as_images, pair
 from gmiou_mmrotate.dota.convert.shapes import as_points, box_around, turned_box
+from gmiou_mmrotate.dota.images.copying import copy_image
 from gmiou_mmrotate.dota.json_files import json_files, mentions, read_json
 from gmiou_mmrotate.dota.labels import Labels, make_labels
 from gmiou_mmrotate.errors import UnknownFormatError

@@ -10,8 +10,8 @@ import yaml
 from gmiou_mmrotate.dota import text
 from gmiou_mmrotate.dota.convert.formats.yolo.edges import visible_corners
 from gmiou_mmrotate.dota.convert.label_set import Sample
-from gmiou_mmrotate.dota.convert.output import copy_image
 from gmiou_mmrotate.dota.folders import subset_of
+from gmiou_mmrotate.dota.images.copying import copy_image
 from gmiou_mmrotate.dota.labels import Labels
 from gmiou_mmrotate.files import write_atomically
 
