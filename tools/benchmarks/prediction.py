@@ -34,14 +34,14 @@ SCENES = {"cuda": (4000, 1024, 150, 3, 3), "cpu": (900, 512, 124, 2, 1)}
 _ROWS_AT_ONCE = 512
 
 
-def _noise(height: int, width: int) -> np.ndarray:
+def noise(height: int, width: int) -> np.ndarray:
     """The pixels for which `detecting_pair` sets its scores."""
     return np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
 
 
-def _save(model: Any, config: str, size: int, path: Path) -> Path:
+def _save(model: Any, cfg: Config, size: int, path: Path) -> Path:
     classes = list(DOTA_CLASSES[: model.bbox_head.num_classes])
-    description = Description(classes, plain(load_config(config).model), Framing(size, size))
+    description = Description(classes, plain(cfg.model), Framing(size, size))
     write_checkpoint({"gmiou": description.to_entry(), "state_dict": model.state_dict()}, path)
     return path
 
@@ -64,9 +64,9 @@ def rows(device: str) -> Iterator[Row]:
     side, size, gap, files, target = SCENES[device]
     stock, ours = models.detecting_pair(device)
     torch.backends.cudnn.benchmark = False  # as both sides run by default
-    pixels = _noise(side, side)
+    pixels = noise(side, side)
     with tempfile.TemporaryDirectory() as folder:
-        checkpoint = _save(ours, models.OURS, size, Path(folder) / "model.pth")
+        checkpoint = _save(ours, load_config(models.OURS), size, Path(folder) / "model.pth")
         detector = gmiou_mmrotate.Detector(checkpoint, device, gap=gap)
         cv2.imwrite(file := str(Path(folder) / "scene.png"), pixels)
         peer = _peer(stock, size, gap, detector.batch_size) if mmcv_ops.is_compiled() else None
@@ -86,7 +86,7 @@ def _write_geotiff(path: Path, side: int) -> None:
     """In strips, the layout of which most has to be held."""
     import rasterio
 
-    strip = _noise(_ROWS_AT_ONCE, side).transpose(2, 0, 1)
+    strip = noise(_ROWS_AT_ONCE, side).transpose(2, 0, 1)
     place = rasterio.Affine(0.3, 0, 400_000, 0, -0.3, 5_000_000)
     with (
         rasterio.Env(GDAL_CACHEMAX=2**26),
@@ -97,23 +97,25 @@ def _write_geotiff(path: Path, side: int) -> None:
             file.write(rows, window=((top, top + rows.shape[1]), (0, side)))
 
 
-def _sparse_detector(config: str, per_tile: int) -> Any:
-    """Random weights that pass about `per_tile` boxes of a 1024 px tile to NMS."""
-    model = models.build_model(load_config(config), "cpu").eval()
-    inputs = [torch.from_numpy(_noise(1024, 1024)).permute(2, 0, 1)]
+def sparse_checkpoint(config: str, size: int, per_tile: int, path: Path) -> Path:
+    """Random weights that pass about `per_tile` boxes of a tile of noise to NMS."""
+    cfg = load_config(config)
+    cfg.model.bbox_head.num_classes = cfg.model.bbox_head.num_classes or len(DOTA_CLASSES)
+    model = models.build_model(cfg, "cpu").eval()
+    inputs = [torch.from_numpy(noise(size, size)).permute(2, 0, 1)]
     with torch.no_grad():
         pixels = model.data_preprocessor(dict(inputs=inputs))["inputs"]
         logits = torch.cat([level.flatten() for level in model(pixels, mode="tensor")[0]])
         cut = logits.topk(per_tile).values[-1]
         model.bbox_head.retina_cls.bias += torch.tensor(0.05).logit() - cut
-    return model
+    return _save(model, cfg, size, path)
 
 
 def measure_memory(side: int, config: str, per_tile: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _write_geotiff(scene := folder / "scene.tif", side)
-        checkpoint = _save(_sparse_detector(config, per_tile), config, 1024, folder / "model.pth")
+        checkpoint = sparse_checkpoint(config, 1024, per_tile, folder / "model.pth")
         command = [sys.executable, "-m", "gmiou_mmrotate", "predict", checkpoint, scene]
         start = time.perf_counter()
         with subprocess.Popen([*command, "--out", folder / "out"]) as process:
