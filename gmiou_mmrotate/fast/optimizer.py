@@ -103,10 +103,10 @@ class FusedOptimWrapper(OptimWrapper):
             divisor = divisor * (norm / clipping["max_norm"]).clamp(min=1)
         if self._fused:
             self.optimizer.grad_scale, self.optimizer.found_inf = divisor, overflow
-            self.optimizer.step()
+            self.step()
         elif not overflow:
             self._flat /= divisor
-            self.optimizer.step()
+            self.step()
         if not self.scales_loss:
             return {"grad_norm": norm}
         # A loss that is not finite comes from a bad batch, which no lower scale would mend.
@@ -115,6 +115,10 @@ class FusedOptimWrapper(OptimWrapper):
             self.loss_scale, self._good_steps, too_high, 2.0, 0.5, _GROWTH_INTERVAL
         )
         return {"grad_norm": norm, "loss_scale": self.loss_scale.clamp_(min=_LEAST_SCALE).clone()}
+
+    def step(self, **options: Any) -> None:
+        """The bare update. MMEngine's schedulers warn unless it goes through this method."""
+        self.optimizer.step(**options)
 
     def _average_over_ranks(self) -> None:
         """In the step's own precision, which halves the bytes that cross PCIe."""

@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from mmengine.optim import LinearLR
 
 from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
 from tests.fast.steps import OPTIMIZERS, flat_state
@@ -32,6 +33,17 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(device, optimizer):
         parameter.grad = torch.ones_like(parameter)
     OPTIMIZERS[optimizer](twin.parameters()).step()
     torch.testing.assert_close(flat_state(layer), flat_state(twin), atol=1e-7, rtol=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_scheduler_sees_the_update_and_does_not_warn(device, optimizer):
+    _, wrapper = in_fp16(device, optimizer)
+    scheduler = LinearLR(wrapper, start_factor=0.5, end=2, by_epoch=False)
+    start = wrapper.param_groups[0]["lr"]
+    update(wrapper, 1.0)
+    scheduler.step()
+    assert wrapper.param_groups[0]["lr"] == pytest.approx(2 * start)
 
 
 def test_bad_batches_leave_the_scale_alone_and_overflows_stop_at_a_floor(device):
