@@ -94,6 +94,7 @@ def test_a_hook_on_a_convolution_sees_its_own_output():
 
 def test_a_resnet_with_frozen_norms_trains_with_none_and_passes_its_check(monkeypatch):
     monkeypatch.setattr(winograd, "_LEAST_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_LEAST_IN_TRAINING", 1)
     monkeypatch.setattr(winograd, "_LEAST_PIXELS", 1)
     pair = fast_pair(build_model(tiny_config(**{"model.backbone.norm_eval": True}).model))
     step(*pair, random_items([2, 1]))

@@ -19,6 +19,11 @@ def has_bf16() -> bool:
     return bool(allowed) and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
+def has_avx512() -> bool:
+    # torch 2.0 has no `torch.backends.cpu`, which reads this same line.
+    return "CPU capability usage: AVX512" in torch.__config__.show()
+
+
 @cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, as torch's CUDA allocator does, unless users have tuned it.

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from gmiou_mmrotate.fast.cpu.host import has_avx512
+
 # Polynomials are evaluated at these points and at infinity.
 _POINTS = torch.tensor([0, 1, -1, 2, -2], dtype=torch.float64)
 
@@ -23,17 +25,21 @@ _TILE, _KERNEL, _RESULT = (
     for matrix in (_evaluation(6).inverse().T.contiguous(), _evaluation(3), _evaluation(4))
 )
 
-# With fewer channels or pixels, the transforms cost what the products save.
-_LEAST_CHANNELS = 256 * 128
-_LEAST_PIXELS = 1024
+# With fewer channels or pixels, the transforms cost what the products save. They pay sooner where
+# products are slow, and sooner still in training, whose two gradients share one transform.
+_LEAST_CHANNELS, _LEAST_IN_TRAINING, _LEAST_PIXELS = (
+    (256 * 128, 256 * 128, 1024) if has_avx512() else (128 * 128, 64 * 64, 512)
+)
 
 
 def suits(conv: nn.Conv2d, images: Tensor) -> bool:
     geometry = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+    learns = torch.is_grad_enabled() and conv.weight.requires_grad
+    least_channels = _LEAST_IN_TRAINING if learns else _LEAST_CHANNELS
     return (
         geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
         and conv.padding_mode == "zeros"
-        and conv.in_channels * conv.out_channels >= _LEAST_CHANNELS
+        and conv.in_channels * conv.out_channels >= least_channels
         and images.dim() == 4
         and images.numel() >= _LEAST_PIXELS * conv.in_channels
     )
