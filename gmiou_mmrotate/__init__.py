@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from gmiou_mmrotate.models.losses.piou import PIoULoss
     from gmiou_mmrotate.models.losses.quality import IoUFocalLoss
     from gmiou_mmrotate.models.losses.skew_iou import SkewIoULoss
+    from gmiou_mmrotate.models.muon import MuonAdamW
     from gmiou_mmrotate.models.weight_average import FusedEMA
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "LevelBatchNorm",
     "LoadScene",
     "LogCovarianceCoder",
+    "MuonAdamW",
     "PIoULoss",
     "PhaseLoss",
     "QuarterDCLCoder",

@@ -36,6 +36,7 @@ NAMES: dict[str, tuple[str, str | None]] = {
     "TimmBackbone": ("models.backbone", "MODELS"),
     "GMIoURetinaNet": ("models.detector", "MODELS"),
     "FusedEMA": ("models.weight_average", "MODELS"),
+    "MuonAdamW": ("models.muon", "OPTIMIZERS"),
     "DOTAFolderDataset": ("datasets.folder", "DATASETS"),
     "RandomWindowDataset": ("datasets.windows", "DATASETS"),
     "LoadScene": ("datasets.transforms", "TRANSFORMS"),
