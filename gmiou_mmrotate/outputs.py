@@ -39,9 +39,9 @@ def new_shelf(folder: Path) -> Path:
     return shelf
 
 
-def shelve(folder: Path, paths: Iterable[Path]) -> Path:
-    """Move these files of `folder` to a new shelf, and return it."""
-    shelf = new_shelf(folder)
+def shelve(folder: Path, paths: Iterable[Path], shelf: Path | None = None) -> Path:
+    """Move these files of `folder` to a shelf, by default a new one, and return it."""
+    shelf = shelf or new_shelf(folder)
     _move_all([(path, shelf / path.relative_to(folder)) for path in paths])
     return shelf
 

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from io import TextIOWrapper
+from time import monotonic
 
 from gmiou_mmrotate import __version__
 from gmiou_mmrotate.errors import GmiouError
@@ -35,6 +36,7 @@ _EXTRA_OF_MODULE = {
 
 
 def _run(argv: Sequence[str]) -> int:
+    started = monotonic()  # before the imports, which --minutes counts too
     parser = argparse.ArgumentParser(prog="gmiou", description="Rotated-object detection.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -43,7 +45,7 @@ def _run(argv: Sequence[str]) -> int:
         if argv and argv[0] == name:
             command = import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
-    args = parser.parse_args(argv, argparse.Namespace(argv=argv))
+    args = parser.parse_args(argv, argparse.Namespace(argv=argv, started=started))
     return command.run(args) or 0
 
 

@@ -4,8 +4,9 @@ import argparse
 import inspect
 import logging
 import os
+import sys
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ from mmengine.runner import Runner
 from mmengine.utils import import_modules_from_strings
 
 from gmiou_mmrotate.cli._stack import import_mmrotate, is_news
+from gmiou_mmrotate.cli._summary import summary
 from gmiou_mmrotate.engine import config
+from gmiou_mmrotate.engine.hooks.results import ResultsHook
 from gmiou_mmrotate.engine.launch import as_a_rank, launch
+from gmiou_mmrotate.engine.resumable import ResumableRunner
+from gmiou_mmrotate.engine.terminal import ProgressHook
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import claim
 
@@ -27,7 +32,11 @@ _OTHER_SETTINGS = (
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--work-dir", help="for logs and results (default: work_dirs/CONFIG)")
+    parser.add_argument(
+        "--work-dir",
+        help="for logs and results (default: work_dirs/CONFIG; with no config, work_dirs/DATA to "
+        "train and the checkpoint's folder to test)",
+    )
     parser.add_argument("--size", type=int, help="side of the network's input, in px")
     parser.add_argument("--labels", help="the scenes' labelTxt, for tiles split by MMRotate")
     parser.add_argument(
@@ -50,6 +59,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--started", type=float, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
 
 
 def say(args: argparse.Namespace, message: str) -> None:
@@ -58,9 +68,13 @@ def say(args: argparse.Namespace, message: str) -> None:
         print(message, flush=True)
 
 
-def work_dir(cfg: Config, args: argparse.Namespace) -> str:
+def stated_work_dir(args: argparse.Namespace) -> str | None:
     options = dict(word.partition("=")[::2] for word in args.cfg_options)
-    stated = args.work_dir or options.get("work_dir") or cfg.get("work_dir")
+    return args.work_dir or options.get("work_dir")
+
+
+def work_dir(cfg: Config, args: argparse.Namespace) -> str:
+    stated = stated_work_dir(args) or cfg.get("work_dir")
     return str(stated or f"work_dirs/{Path(args.config).stem}")
 
 
@@ -113,23 +127,43 @@ def run_job(
         # Found here, a fault is told once and not by every rank.
         config.settle_classes(cfg)
         Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
-        return launch(args.argv, args.gpus, cfg.get("env_cfg", {}))
+        return launch([*args.argv, f"--started={args.started}"], args.gpus, cfg.get("env_cfg", {}))
     # On a full disk, logging would print a traceback for each line that it cannot write.
     logging.raiseExceptions = False
     with as_a_rank(args.launcher != "none", args.parent), ExitStack() as claims:
-        runner = build_runner(cfg)
+        runner = build_runner(cfg, quiet=sys.stdout.isatty())
         for folder in outputs if runner.rank == 0 else ():
             claims.enter_context(claim(folder))
-        runner.flags = getattr(args, "flags", {})
-        getattr(runner, args.command)()
+        runner.flags, runner.started = getattr(args, "flags", {}), args.started
+        carry_out(runner, args.command)
     return 0
 
 
-def build_runner(cfg: Config) -> Any:
+def carry_out(runner: Any, command: str) -> None:
+    """Train or test, with what a command adds to that: progress, results and a summary."""
+    if not isinstance(runner, ResumableRunner):  # A config may name any runner_type.
+        getattr(runner, command)()
+        return
+    results = ResultsHook()
+    with closing(ProgressHook()) as progress:
+        if command == "train":
+            runner.register_hook(results)
+        if runner.quiet and runner.rank == 0:
+            print(f"Log: {os.path.relpath(runner.logger.log_file)}")
+            runner.register_hook(progress)
+        getattr(runner, command)()
+    if command == "train" and runner.rank == 0:
+        print("\n".join(summary(runner, results)), flush=True)
+
+
+def build_runner(cfg: Config, quiet: bool = False) -> Any:
+    """A `quiet` one shows a terminal little of its log."""
     from mmengine.registry import RUNNERS
 
     import_mmrotate()
     cfg.setdefault("runner_type", "GMIoURunner")
+    if quiet:
+        cfg.quiet = True
     runner = RUNNERS.build(cfg)
     runner.logger.addFilter(is_news)
     return runner

@@ -1,12 +1,13 @@
 """`gmiou demo`"""
 
 import argparse
+import sys
 from pathlib import Path
 
 import cv2
 import torch
 
-from gmiou_mmrotate.cli._jobs import build_runner
+from gmiou_mmrotate.cli._jobs import build_runner, carry_out
 from gmiou_mmrotate.dota.detections import read_detections
 from gmiou_mmrotate.dota.folders import IMAGES, LABELS
 from gmiou_mmrotate.dota.images import find_images, read_image
@@ -50,12 +51,13 @@ def run(args: argparse.Namespace) -> None:
     cfg.log_level = "WARNING"
     # So small a network gains little from more threads, and loses much if they must share a core.
     torch.set_num_threads(min(torch.get_num_threads(), max(usable_cores() // 2, 1), 8))
-    runner = build_runner(cfg)
+    runner = build_runner(cfg, quiet=sys.stdout.isatty())
     for handler in runner.logger.handlers:
         handler.setLevel("INFO")
-    runner.train()
+    runner.started = args.started
+    carry_out(runner, "train")
     _draw_detections(out)
-    print(f"Scores: {out / 'metrics.json'}\nPicture: {out / 'detections.png'}")
+    print(f"Picture: {out / 'detections.png'}")
 
 
 def _draw_detections(out: Path) -> None:

@@ -1,5 +1,6 @@
 """The half of the runner that saves, loads and resumes."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from mmengine.model import is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from mmengine.runner.checkpoint import load_state_dict
 
+from gmiou_mmrotate import log
 from gmiou_mmrotate.checkpoints.format import (
     Description,
     local_copy,
@@ -22,13 +24,16 @@ from gmiou_mmrotate.checkpoints.format import (
 from gmiou_mmrotate.datasets.folder import open_scenes
 from gmiou_mmrotate.datasets.scenes import fingerprint
 from gmiou_mmrotate.engine import config as configuration
+from gmiou_mmrotate.engine.fine_tuning import usable_weights
 from gmiou_mmrotate.engine.hooks.checkpoint import SafeCheckpointHook, latest_checkpoint
 from gmiou_mmrotate.engine.hooks.record import RecordHook
 from gmiou_mmrotate.engine.hooks.seeding import SeedHook
 from gmiou_mmrotate.engine.saved_config import SavedConfig
 from gmiou_mmrotate.engine.schedule import FINE_TUNE, resume_optimizer, resume_schedulers
+from gmiou_mmrotate.engine.terminal import quieten
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.files import claim
+from gmiou_mmrotate.outputs import shelve
 
 
 class ResumableRunner(Runner):
@@ -42,7 +47,17 @@ class ResumableRunner(Runner):
         self.flags: dict[str, Any] = {}  # of the command, for `--resume` to find again
         self.has_stepped = False
         self.resumed_from: Path | None = None
-        super().__init__(*args, cfg=SavedConfig.of(cfg or {}), **kwargs)
+        self.started: float | None = None  # when its command did, by `time.monotonic`
+        self._shelves: dict[Path, Path] = {}
+        saved = SavedConfig.of(cfg or {})
+        self.quiet = saved.pop("quiet", False)  # which is the command's, and so is not saved
+        super().__init__(*args, cfg=saved, **kwargs)
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        if self.quiet:
+            quieten(logger, testing=self._train_loop is None)
+        return logger
 
     @property
     def detector(self) -> Any:
@@ -55,6 +70,13 @@ class ResumableRunner(Runner):
     def output_folders(self) -> set[Path]:
         folders = [Path(self.work_dir), *(saver.folder(self) for saver in self._savers)]
         return {folder.resolve() for folder in folders}
+
+    def shelve(self, folder: Path, paths: Sequence[Path]) -> Path:
+        """Move an earlier run's files aside, to one shelf for each folder, and return that."""
+        key = folder.resolve()
+        self._shelves[key] = shelf = shelve(folder, paths, self._shelves.get(key))
+        self.logger.warning(f"The checkpoints of an earlier run are now in {shelf}")
+        return shelf
 
     def dump_config(self) -> None:
         """Left to `RecordHook`. MMEngine would write over the config of a run in this folder."""
@@ -83,7 +105,30 @@ class ResumableRunner(Runner):
                 claims.enter_context(claim(folder))
             if self._resume:
                 self._prepare_to_resume()
+            if self._fine_tunes:
+                self._prepare_to_fine_tune()
             return super().train()
+
+    @property
+    def _fine_tunes(self) -> bool:
+        """Whether it starts from `--weights`. A config's `load_from` keeps MMEngine's lax rules."""
+        return "weights" in self.flags and not self._resume
+
+    def _usable_weights(self, checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
+        own, classes = self.detector.state_dict(), self.train_dataloader.dataset.metainfo["classes"]
+        return usable_weights(checkpoint, own, classes, str(self._load_from))
+
+    def _prepare_to_fine_tune(self) -> None:
+        own = self.detector.state_dict()
+        usable = self._usable_weights(read_checkpoint(local_copy(str(self._load_from)), "meta"))
+        log.inform(f"{len(usable)} of the model's {len(own)} tensors start from {self._load_from}")
+        if all(name in usable for name in own if name.startswith("backbone.")):
+            self._skip_imagenet()
+
+    def _skip_imagenet(self) -> None:
+        """For when nothing of its weights would survive. The run then needs no network."""
+        if hasattr(self.detector, "backbone"):
+            self.detector.backbone.init_cfg = None
 
     def _prepare_to_resume(self) -> None:
         places = [(saver.folder(self), saver.filename_tmpl) for saver in self._savers]
@@ -100,9 +145,7 @@ class ResumableRunner(Runner):
         # Before the loaders are built, since the order of the images follows from it.
         if self._randomness_cfg.get("seed") is None:
             self.set_randomness(**{**self._randomness_cfg, "seed": checkpoint["meta"]["seed"]})
-        # Nothing of the ImageNet weights would survive, so a resumed run needs no network.
-        if hasattr(self.detector, "backbone"):
-            self.detector.backbone.init_cfg = None
+        self._skip_imagenet()
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         """Go on from a checkpoint's state, under the settings that the config has now."""
@@ -116,9 +159,9 @@ class ResumableRunner(Runner):
         self.message_hub.load_state_dict(checkpoint["message_hub"])
         resume_optimizer(self.optim_wrapper, checkpoint["optimizer"], filename)
         resume_schedulers(self, checkpoint)
-        self.logger.info(f"Resumed at epoch {self.epoch}, iteration {self.iter}")
+        log.inform(f"Resumed at epoch {self.epoch}, iteration {self.iter}")
         if self.iter >= self.max_iters:
-            self.logger.warning("This run is finished: raise train_cfg.max_epochs to train on")
+            self.logger.warning("This run is finished: raise --epochs to train on")
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         checkpoint = read_checkpoint(local_copy(filename))
@@ -126,6 +169,8 @@ class ResumableRunner(Runner):
         if self._resume or not self._training:
             configuration.require_same_classes(self.cfg, Description.of(checkpoint), filename)
             require_same_weights(self.detector, checkpoint["state_dict"], filename)
+        elif self._fine_tunes:
+            checkpoint["state_dict"] = self.detector.state_dict() | self._usable_weights(checkpoint)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         load_state_dict(self.detector, checkpoint["state_dict"], logger=self.logger)
         self._has_loaded = True
@@ -157,9 +202,18 @@ class ResumableRunner(Runner):
     ) -> None:
         if file_client_args or backend_args:
             raise GmiouError("checkpoints go to a local folder: drop the hook's backend_args")
+        position = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch))
+        state: dict[str, Any] = {}
+        if save_optimizer:
+            state["optimizer"] = self.optim_wrapper.state_dict()
+        if save_param_scheduler and self.param_schedulers:
+            state["param_schedulers"] = [each.state_dict() for each in self.param_schedulers]
+        checkpoint = self.make_checkpoint(position | (meta or {}), **state)
+        write_checkpoint(checkpoint, Path(out_dir) / filename)
+
+    def make_checkpoint(self, meta: dict[str, Any], **state: Any) -> dict[str, Any]:
         dataset = self.train_dataloader.dataset
         description = configuration.describe(self.cfg, dataset.metainfo["classes"])
-        position = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch))
         info = self.message_hub.runtime_info
         resumed = {
             key: Path(value).name if key.startswith("best_ckpt") else value
@@ -169,8 +223,7 @@ class ResumableRunner(Runner):
         checkpoint: dict[str, Any] = {
             "gmiou": description.to_entry(),
             "meta": {
-                **position,
-                **(meta or {}),
+                **meta,
                 **self.training_scenes,
                 "seed": self.seed,
                 "dataset_meta": dataset.metainfo,
@@ -179,10 +232,7 @@ class ResumableRunner(Runner):
             "message_hub": dict(
                 log_scalars={}, runtime_info=resumed, resumed_keys=dict.fromkeys(resumed, True)
             ),
+            **state,
         }
-        if save_optimizer:
-            checkpoint["optimizer"] = self.optim_wrapper.state_dict()
-        if save_param_scheduler and self.param_schedulers:
-            checkpoint["param_schedulers"] = [each.state_dict() for each in self.param_schedulers]
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        write_checkpoint(checkpoint, Path(out_dir) / filename)
+        return checkpoint

@@ -10,6 +10,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import all_gather_object
 from mmengine.optim import OptimWrapper
+from mmengine.runner import EpochBasedTrainLoop
 
 from gmiou_mmrotate import log
 from gmiou_mmrotate.engine import config
@@ -17,6 +18,7 @@ from gmiou_mmrotate.engine.hooks.loss_watch import LossWatchHook
 from gmiou_mmrotate.engine.hooks.self_check import SelfCheckHook
 from gmiou_mmrotate.engine.launch import cores_per_rank, join_ranks
 from gmiou_mmrotate.engine.resumable import ResumableRunner
+from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.fast.batches import collate
 from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
@@ -44,8 +46,14 @@ class GMIoURunner(ResumableRunner):
         chosen = config.settle_inputs(cfg)
         runner = super().from_cfg(cfg)
         if chosen:
-            runner.logger.info(chosen)
+            log.inform(chosen)
         return runner
+
+    def build_train_loop(self, loop: Any) -> Any:
+        loop = super().build_train_loop(loop)
+        if isinstance(loop, EpochBasedTrainLoop) and not len(loop.dataloader):
+            raise GmiouError("the training data does not fill one batch: lower the batch size")
+        return loop
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.launcher == "pytorch":

@@ -5,7 +5,7 @@ from typing import Any
 
 from gmiou_mmrotate.errors import GmiouError
 
-FINE_TUNE = "to start from its weights, pass --cfg-options load_from=FILE in place of --resume"
+FINE_TUNE = "to start from its weights, pass --weights FILE in place of --resume"
 # Settings that come and go with torch's version, and so do not tell optimisers apart.
 _RECENT = {"capturable", "decoupled_weight_decay", "differentiable", "foreach", "fused", "maximize"}
 _PLATEAU_STATE = ("best", "num_bad_epochs", "cooldown_counter", "last_step", "_global_step")

@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Iterator
+from itertools import islice, pairwise
+from statistics import median_low
 from time import monotonic
 from typing import Any
 
@@ -11,9 +13,15 @@ from mmengine.hooks import CheckpointHook
 from mmengine.optim import LinearParamScheduler
 from mmengine.runner import EpochBasedTrainLoop
 
+from gmiou_mmrotate import log
 from gmiou_mmrotate.errors import GmiouError
+from gmiou_mmrotate.fast.network import in_eval_mode
 
-_LONGEST_WARM_UP = 0.1  # of the time
+# Shares of the time.
+_LONGEST_WARM_UP = 0.1
+_LEAST_TRAINING = 0.5
+_MOST_VALIDATION = 0.1  # before the last one
+_TIMED_BATCHES = 5
 
 
 class TimedTrainLoop(EpochBasedTrainLoop):
@@ -21,7 +29,8 @@ class TimedTrainLoop(EpochBasedTrainLoop):
 
     The epochs share the time, and each takes as many steps as fit. `iter` is how far the clock has
     come in the config's own steps, so schedulers, checkpoints and resuming work as they do without
-    it. A warm-up counts true steps. The last validation comes after the time.
+    it. A warm-up counts true steps. The time runs from the command's start, and room is left
+    in it for the last validation.
     """
 
     _epoch: int
@@ -34,44 +43,67 @@ class TimedTrainLoop(EpochBasedTrainLoop):
             raise GmiouError("--minutes needs checkpoints by epoch: set the hook's by_epoch=True")
         super().__init__(runner, dataloader, **options)
         self.minutes, self.steps = minutes, 0
+        self.deadline = math.inf  # of the last validation, by rank 0's `time.monotonic`
         # On the host, so that reading the clock never waits for a GPU.
         self._ranks: Any = (
             torch.distributed.new_group(backend="gloo") if runner.distributed else None
         )
 
-    def _now(self) -> float:
+    def _shared(self, time: float) -> float:
         """Rank 0's time, so that all ranks take the same steps at the same rates."""
-        now = torch.tensor(monotonic(), dtype=torch.float64)
+        shared = torch.tensor(time, dtype=torch.float64)
         if self._ranks is not None:
-            torch.distributed.broadcast(now, 0, self._ranks)
-        return now.item()
+            torch.distributed.broadcast(shared, 0, self._ranks)
+        return shared.item()
+
+    def _now(self) -> float:
+        return self._shared(monotonic())
 
     def run(self) -> torch.nn.Module:
-        runner, start, validation = self.runner, self._now(), 0.0
-        end = start + 60 * self.minutes * (1 - self._epoch / self._max_epochs)
+        runner = self.runner
+        started = self._shared(getattr(runner, "started", None) or monotonic())
+        seconds = 60 * self.minutes * (1 - self._epoch / self._max_epochs)
         runner.call_hook("before_train")
+        validation = self._validation_seconds() if runner.val_loop and seconds > 0 else 0.0
+        allowance, last_chance = _MOST_VALIDATION * seconds, self._now() + _LEAST_TRAINING * seconds
+        if started + seconds - validation < last_chance and seconds > 0:
+            log.warn(
+                "Starting up and the last validation take over half of --minutes, so the command "
+                "will take longer. Training gets half of the time"
+            )
         while self._epoch < self._max_epochs and not self.stop_training:
-            self._run_epoch((end - self._now()) / (self._max_epochs - self._epoch))
+            self.deadline = max(started + seconds, last_chance + validation)
+            left = self.deadline - validation - self._now()
+            self._run_epoch(left / (self._max_epochs - self._epoch))
             self._decide_current_val_interval()
             if runner.val_loop is None or self._epoch < self.val_begin:
                 continue
             began, last = self._now(), self._epoch == self._max_epochs
-            if last or (self._epoch % self.val_interval == 0 and 2 * validation < end - began):
+            affordable = validation <= min(allowance, (self.deadline - began) / 3)
+            if last or (self._epoch % self.val_interval == 0 and affordable):
                 runner.val_loop.run()
                 validation = self._now() - began
+                allowance -= validation
             elif self._epoch % self.val_interval == 0:
-                runner.logger.info("Not validating now, since too little time is left")
+                runner.logger.info("Not validating now, to leave the time to training")
         runner.call_hook("after_train")
         return runner.model
 
+    def _validation_seconds(self) -> float:
+        """An estimate, from a few batches. The median passes over what only the first ones cost."""
+        loader, model, times = self.runner.val_loop.dataloader, self.runner.model, [self._now()]
+        with torch.no_grad(), in_eval_mode(model):
+            for batch in islice(loader, _TIMED_BATCHES):
+                model.val_step(batch)
+                times.append(self._now())
+        return len(loader) * median_low([b - a for a, b in pairwise(times)] or [0.0])
+
     def _batches(self) -> Iterator[Any]:
-        while True:
+        while len(self.dataloader):
             yield from self.dataloader
 
     def _run_epoch(self, seconds: float) -> None:
         runner, length = self.runner, len(self.dataloader)
-        if not length:
-            raise GmiouError("the training data does not fill one batch: lower the batch_size")
         first, start = self._epoch * length, self._now()
         runner.call_hook("before_train_epoch")
         runner.model.train()

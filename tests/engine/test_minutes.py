@@ -6,14 +6,16 @@ import re
 import pytest
 from mmengine.hooks import Hook
 
-from gmiou_mmrotate import GMIoURunner
+from gmiou_mmrotate import GMIoURunner, cli
+from gmiou_mmrotate.dota.synthetic import write_scenes
 from gmiou_mmrotate.engine import config, timed_loop
+from gmiou_mmrotate.fast.model import FastModel
 from tests.jobs import finish, gmiou, start
 from tests.tiny import recipe_config
 
 
 class Clock(Hook):
-    """A step takes 3 seconds, and a validation 20."""
+    """A step takes 3 seconds."""
 
     def __init__(self):
         self.now, self.rates, self.validations = 0.0, [], []
@@ -24,13 +26,13 @@ class Clock(Hook):
 
     def after_val_epoch(self, runner, metrics=None):
         self.validations.append(runner.epoch)
-        self.now += 20
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock, register = Clock(), GMIoURunner.register_hooks
-    monkeypatch.setattr(timed_loop, "monotonic", lambda: clock.now)
+    for module in (cli, timed_loop):
+        monkeypatch.setattr(module, "monotonic", lambda: 1000 + clock.now)
     monkeypatch.setattr(
         GMIoURunner, "register_hooks", lambda self, usual, _: register(self, usual, [clock])
     )
@@ -44,7 +46,7 @@ def config_file(tiny_data, folder, validate=False, **overrides):
         dict(type="LinearLR", start_factor=0.5, by_epoch=False, end=2),
         dict(type="PolyLR", by_epoch=False),
     ]
-    config.drop_stages(cfg, "test", *["val"] * (not validate))
+    config.drop_stages(cfg, *() if validate else ("val", "test"))
     cfg.dump(folder / "config.py")
     return folder / "config.py"
 
@@ -69,10 +71,22 @@ def test_a_resumed_run_takes_the_time_that_is_left(tiny_data, tmp_path, clock):
     assert clock.now == 45 + 30 and clock.rates[15:] == pytest.approx(clock.rates[5:15])
 
 
-def test_validations_on_the_way_count_and_give_way(tiny_data, tmp_path, clock):
+def test_starting_up_and_all_validations_fit_the_time(tiny_data, tmp_path, clock, monkeypatch):
+    def val_step(model, batch, step=FastModel.val_step):
+        clock.now += 4  # for each of 3 scenes
+        return step(model, batch)
+
+    monkeypatch.setattr(FastModel, "val_step", val_step)
     settings = {"train_cfg.max_epochs": 4, "train_cfg.val_interval": 1}
-    assert gmiou("train", config_file(tiny_data, tmp_path, True, **settings), "--minutes", 1) == 0
-    assert clock.validations == [1, 4] and clock.now - 20 == pytest.approx(60, abs=3)
+    assert gmiou("train", config_file(tiny_data, tmp_path, True, **settings), "--minutes", 3) == 0
+    # A second validation on the way would bring them to over a tenth of the time.
+    assert clock.validations == [1, 4] and clock.now == pytest.approx(180, abs=3)
+
+
+def test_a_slow_start_leaves_training_half_the_time(tiny_data, tmp_path, clock, warned):
+    clock.before_run = lambda runner: setattr(clock, "now", 100)
+    assert gmiou("train", config_file(tiny_data, tmp_path), "--minutes", 1) == 0
+    assert clock.now == 130 and "will take longer" in warned[0]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +94,7 @@ def test_validations_on_the_way_count_and_give_way(tiny_data, tmp_path, clock):
     [
         (["--minutes", 0], "above 0"),
         (["--minutes", "nan"], "above 0"),
+        (["--minutes", 1, "--epochs", 3], "--epochs contradicts --minutes"),
         (["--minutes", 1, "--cfg-options", "train_cfg.type=IterBasedTrainLoop"], "EpochBased"),
         (["--minutes", 1, "--cfg-options", "default_hooks.checkpoint.by_epoch=False"], "by epoch"),
     ],
@@ -91,7 +106,10 @@ def test_what_cannot_be_timed_is_refused(tiny_data, tmp_path, capsys, flags, cau
 
 def test_two_ranks_stop_together(tiny_data, tmp_path):
     settings = {"env_cfg.dist_cfg.backend": "gloo", "log_level": "INFO"}
-    path = config_file(tiny_data, tmp_path, **settings)
-    output = finish(start("dist_train.sh", path, 2, "--minutes", 0.1))
+    path, data = config_file(tiny_data, tmp_path, True, **settings), tmp_path / "data"
+    write_scenes(data, 6, 96, seed=0)
+    output = finish(start("dist_train.sh", path, 2, "--minutes", 0.1, "--data", data))
+    assert output.count("1 of its 6 scenes are held out") == output.count("Next: gmiou") == 1
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["scenes"] == 1
     assert re.search(r"time is up, after \d+ steps", output) and "weights differ" not in output
     assert (tmp_path / "run" / "epoch_2.pth").exists()

@@ -6,6 +6,7 @@ from gmiou_mmrotate.engine.config.data import (
     require_same_classes,
     set_classes,
     set_data,
+    set_held_out,
     settle_classes,
     states_classes,
 )
@@ -28,6 +29,7 @@ from gmiou_mmrotate.engine.config.nodes import (
     load_config,
 )
 from gmiou_mmrotate.engine.config.outputs import draw_test_images, scene_metric, set_test_output
+from gmiou_mmrotate.engine.config.training import set_batch, set_epochs, set_minutes, set_rate
 from gmiou_mmrotate.engine.config.windows import follow_levels, window_datasets
 
 __all__ = [
@@ -48,9 +50,14 @@ __all__ = [
     "require_data",
     "require_same_classes",
     "scene_metric",
+    "set_batch",
     "set_classes",
     "set_data",
+    "set_epochs",
+    "set_held_out",
     "set_input_size",
+    "set_minutes",
+    "set_rate",
     "set_test_output",
     "settle_classes",
     "settle_inputs",

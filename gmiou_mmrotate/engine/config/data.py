@@ -36,6 +36,12 @@ def set_data(cfg: Config, stage: str, folder: Path) -> None:
         found[0][1].pop(of_another_folder, None)
 
 
+def set_held_out(cfg: Config, scenes: Sequence[str]) -> None:
+    """Validate and test on these scenes of the training folder, and train on the others."""
+    for name, dataset in folder_datasets(cfg):
+        dataset["held_out" if name.startswith("train") else "scenes"] = list(scenes)
+
+
 def set_classes(cfg: Config, classes: Sequence[str] | None) -> None:
     """With None, `settle_classes` takes them from the training labels."""
     _renumber_classes(cfg, classes)

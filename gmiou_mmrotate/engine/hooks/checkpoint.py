@@ -10,7 +10,6 @@ from mmengine.hooks import CheckpointHook
 
 from gmiou_mmrotate.engine.hooks.record import FLAGS, saved_config
 from gmiou_mmrotate.files import PARTIAL_SUFFIX
-from gmiou_mmrotate.outputs import shelve
 
 _USUAL_NAMES = ("epoch_{}.pth", "iter_{}.pth")
 
@@ -98,10 +97,9 @@ class SafeCheckpointHook(CheckpointHook):
         steps = _numbered(folder, self.filename_tmpl)
         others = [path for path, step in steps.items() if step > start or not goes_on]
         if others := others + ([] if goes_on else list(folder.glob("best_*.pth"))):
-            shelf = shelve(folder, [*others, *folder.glob("last_checkpoint")])
+            shelf = runner.shelve(folder, [*others, *folder.glob("last_checkpoint")])
             for path in filter(Path.exists, (folder / FLAGS, saved_config(runner))):
                 shutil.copy(path, shelf)
-            runner.logger.warning(f"The checkpoints of an earlier run are now in {shelf}")
 
     def _save_checkpoint(self, runner: Any) -> None:
         super()._save_checkpoint(runner)
