@@ -2,12 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
-from gmiou_mmrotate.checkpoints.format import read_checkpoint
+from gmiou_mmrotate.checkpoints.format import local_copy, read_checkpoint
 from gmiou_mmrotate.cli._jobs import say
-from gmiou_mmrotate.datasets.scenes import classes_by_scene, hold_out, scene_names
+from gmiou_mmrotate.datasets.scenes import classes_by_scene, hold_out, scene_names, scenes_among
 from gmiou_mmrotate.dota.folders import open_folder
 from gmiou_mmrotate.engine import config
 
@@ -32,6 +33,10 @@ def point_at_data(cfg: Config, args: argparse.Namespace, resumed: Path | None) -
         config.set_classes(cfg, None)
 
 
+def _meta(checkpoint: Path) -> dict[str, Any]:
+    return read_checkpoint(checkpoint, "meta").get("meta", {})
+
+
 def _hold_out(
     cfg: Config, args: argparse.Namespace, train: Path, resumed: Path | None
 ) -> list[str]:
@@ -44,8 +49,7 @@ def _hold_out(
         obstacle = "holding out scenes needs their labels (--labels)"
     elif resumed:
         # Even if the folder has changed, since any other scene may have been trained on.
-        before = read_checkpoint(resumed, "meta").get("meta", {}).get("held_out", ())
-        scenes = sorted(present.intersection(before))
+        scenes = sorted(present.intersection(_meta(resumed).get("held_out", ())))
         obstacle = "the resumed run held out none of its scenes"
     else:
         scenes = hold_out(classes_by_scene(folder))
@@ -56,6 +60,11 @@ def _hold_out(
             f"{args.data} has no val/, so {len(scenes):,} of its {len(present):,} scenes are held "
             "out for validation. --no-val trains on all.",
         )
+        start = _meta(local_copy(args.weights)) if args.weights and not resumed else {}
+        if seen := scenes_among(folder, start.get("trained_on", ())).intersection(scenes):
+            say(
+                args, f"Warning: --weights has learnt {len(seen):,} of them: the score is too good."
+            )
     else:
         unused = ", and test/ is kept for testing" * Path(args.data, "test").is_dir()
         say(

@@ -9,8 +9,8 @@ from torch import Tensor
 from gmiou_mmrotate.checkpoints.format import Description
 from gmiou_mmrotate.errors import GmiouError
 
-# The layer that has a row for each class, as MMRotate's heads name it. An RPN's has none.
-_CLASSIFIER = re.compile(r".*\.(?!rpn_)\w+_cls\.(\d+\.)?(weight|bias)")
+# The layer that has a row for each class, as MMRotate's heads name it. RPNs and angles have none.
+_CLASSIFIER = re.compile(r".*\.(?!rpn_|\w*angle)\w+_cls\.(\d+\.)?(weight|bias)")
 _LEAST_SHARE = 0.5
 
 

@@ -18,8 +18,9 @@ import pytest
 import torch
 
 from gmiou_mmrotate import RandomWindowDataset
-from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint
+from gmiou_mmrotate.checkpoints.format import Description, read_checkpoint, write_checkpoint
 from gmiou_mmrotate.cli import train
+from gmiou_mmrotate.datasets.scenes import fingerprint
 from gmiou_mmrotate.dota.synthetic import write_scenes
 from tests.jobs import gmiou
 
@@ -44,7 +45,7 @@ def on_a_terminal(*arguments):
     fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
         text = pool.submit(read)
-        with open(slave, "w", encoding="utf-8") as terminal:
+        with os.fdopen(slave, "w", encoding="utf-8") as terminal:
             patch.setattr(sys, "stdout", terminal)
             assert gmiou(*arguments) == 0
     os.close(master)
@@ -144,6 +145,16 @@ def test_weights_of_other_classes_start_a_run_in_their_own_folder(here):
     (shelf,) = RUN.glob("before_*")
     assert (shelf / "best.pth").exists() and (shelf / "epoch_1.pth").exists()
     assert "AP50" in metrics(shelf) and "AP50" not in metrics()
+
+
+def test_weights_that_have_seen_the_held_out_scenes_get_a_warning(here, monkeypatch, capsys):
+    monkeypatch.setattr(train, "run_job", lambda *_: 0)
+    checkpoint = read_checkpoint(RUN / "best.pth")
+    checkpoint["meta"]["trained_on"] = list(map(fingerprint, (DATA / "images").iterdir()))
+    write_checkpoint(checkpoint, Path("all.pth"))
+    for weights, warns in ((RUN / "best.pth", False), ("all.pth", True)):
+        assert gmiou("train", "--data", DATA, "--weights", weights) == 0
+        assert ("too good" in capsys.readouterr().out) == warns
 
 
 def test_weights_of_another_model_are_refused(here, capsys):

@@ -50,6 +50,8 @@ def test_the_tiles_of_a_scene_stay_together(tiny_data):
 
 
 def test_a_fingerprint_survives_a_move_and_tells_namesakes_apart(tiny_data, tmp_path):
-    ours, other = (next((tiny_data / s / "images").glob("*0__96__0___0*")) for s in ("train", "val"))
+    ours, other = (
+        next((tiny_data / s / "images").glob("*0__96__0___0*")) for s in ("train", "val")
+    )
     shutil.copy(ours, tmp_path)
     assert fingerprint(tmp_path / ours.name) == fingerprint(ours) != fingerprint(other)
