@@ -79,7 +79,7 @@ def _score(found: Path, splits: Splits) -> dict[str, float]:
 
 
 def ours(splits: Splits, minutes: float, folder: Path) -> dict[str, float]:
-    flags = "--data", splits.train, "--minutes", minutes, "--work-dir", folder
+    flags = "--data", splits.train, "--no-val", "--minutes", minutes, "--work-dir", folder
     times = _run(*GMIOU, "train", OURS, *flags)
     checkpoint = folder / Path((folder / "last_checkpoint").read_text()).name
     flags = "--out", folder / "found", "--no-pictures", "--min-score", 0.01
