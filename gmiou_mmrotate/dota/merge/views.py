@@ -12,7 +12,7 @@ from gmiou_mmrotate.dota.geometry.matching import Shapes, suppressors
 from gmiou_mmrotate.dota.geometry.polygons import least_rectangles, rectangle_corners
 
 # Two views' boxes are of one object if their IoU is above this.
-SAME_OBJECT = 0.3
+SAME_OBJECT = 0.4
 
 
 class View(NamedTuple):
