@@ -13,6 +13,7 @@ from io import TextIOWrapper
 from time import monotonic
 
 from gmiou_mmrotate import __version__
+from gmiou_mmrotate.cli._imports import importing
 from gmiou_mmrotate.errors import GmiouError
 
 COMMANDS = {
@@ -43,7 +44,8 @@ def _run(argv: Sequence[str]) -> int:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if argv and argv[0] == name:
-            command = import_module(f"{__name__}.{name}")
+            with importing():
+                command = import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
     args = parser.parse_args(argv, argparse.Namespace(argv=argv, started=started))
     return command.run(args) or 0

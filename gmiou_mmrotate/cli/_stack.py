@@ -4,6 +4,8 @@ import io
 import logging
 from contextlib import redirect_stdout
 
+from gmiou_mmrotate.cli._imports import importing
+
 _NOISE = (
     '"FileClient" will be',
     '"HardDiskBackend" is the',
@@ -15,7 +17,7 @@ _NOISE = (
 
 def import_mmrotate() -> None:
     # The onedl packages print that their optional data sets are absent.
-    with redirect_stdout(io.StringIO()):
+    with importing(), redirect_stdout(io.StringIO()):
         import mmdet.datasets  # noqa: F401
         import mmrotate.datasets
         import mmrotate.models  # noqa: F401

@@ -8,7 +8,6 @@ from mmengine.config import Config
 from mmengine.runner import EpochBasedTrainLoop
 
 from gmiou_mmrotate.engine.config.nodes import is_type, typed_nodes
-from gmiou_mmrotate.engine.timed_loop import TimedTrainLoop
 from gmiou_mmrotate.errors import GmiouError
 
 # The settings of MMEngine's schedulers that are numbers of epochs, besides `begin` and `end`.
@@ -76,6 +75,8 @@ def _move_scheduler(scheduler: Any, moved: Callable[[Any], Any], epochs: int) ->
 
 
 def set_minutes(cfg: Config, minutes: float) -> None:
+    from gmiou_mmrotate.engine.timed_loop import TimedTrainLoop  # slow, as it needs mmdet
+
     loop = cfg.train_cfg
     if loop.pop("by_epoch", False):
         loop["type"] = EpochBasedTrainLoop
