@@ -62,8 +62,9 @@ def test_it_trains_tests_and_predicts(name, loss, tiny_data, warned):
     stored = read_checkpoint(checkpoint, "meta")["gmiou"]
     assert (sorted(stored["classes"]), stored["input_size"]) == (sorted(CLASSES), 96)
 
-    # The size and the classes now come from the checkpoint.
-    assert main(["test", path, checkpoint, f"--data={tiny_data / 'val'}", "--out=tested"]) == 0
+    # The size and the classes now come from the checkpoint, and in half the cases the model too.
+    job = [checkpoint] if loss else [path, checkpoint]
+    assert main(["test", *job, f"--data={tiny_data / 'val'}", "--out=tested"]) == 0
     assert set(json.loads(Path("tested/metrics.json").read_text())["per_class"]) == set(CLASSES)
     scenes = tiny_data / "scenes" / "val" / "images"
     assert main(["predict", checkpoint, str(scenes), "--out=found", "--no-pictures"]) == 0
