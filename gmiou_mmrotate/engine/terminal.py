@@ -86,17 +86,17 @@ class ProgressHook(Hook):
 
     def after_val_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         self._scoring.update()
+        if self._scoring.n == self._scoring.total:  # before the metric prints
+            self._scoring.close()
 
     after_test_iter = after_val_iter
 
     def after_val_epoch(self, runner: Any, metrics: dict | None = None) -> None:
-        self._scoring.close()
         scores = next((each.summary for each in scene_metrics(runner.val_loop)), metrics or {})
         for name, value in list(main_scores(scores).items())[:1]:
             self._shown[name] = f"{100 * value:.1f}"
 
     def after_test_epoch(self, runner: Any, metrics: dict | None = None) -> None:
-        self._scoring.close()
         if not scene_metrics(runner.test_loop):
             print(", ".join(f"{name} {value}" for name, value in (metrics or {}).items()))
 
