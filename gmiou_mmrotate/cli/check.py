@@ -16,7 +16,7 @@ from gmiou_mmrotate.files import write_atomically
 from gmiou_mmrotate.outputs import spare_inputs, staged
 from gmiou_mmrotate.tables import table_lines
 
-_DEFAULT_CONFIG = "gmiou_retinanet_dcl"
+_DEFAULT_CONFIG = "gmiou_retinanet_small"
 _REPORT, _SAMPLES = "report.json", "samples.jpg"
 _MOST_FAULTS_SHOWN = 20
 _SPREADS = {
@@ -126,8 +126,6 @@ def run(args: Namespace) -> None:
         check = DataCheck(train, held_out, cfg)
         print("\n".join(_lines(check.report)))
         print(f"Judged by {args.config}.")
-        if args.config == _DEFAULT_CONFIG:
-            print("For gmiou train with no config, pass --config gmiou_retinanet_small or _tuned.")
         write_atomically(stage.path / _REPORT, json.dumps(check.report, indent=2) + "\n")
         written = [f"Report: {args.out / _REPORT}"]
         if check.train.samples:

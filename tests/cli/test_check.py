@@ -22,7 +22,8 @@ def add(folder, name, labels, seed, size=128):
         (folder / "labelTxt" / name).with_suffix(".txt").write_text(labels)
 
 
-def check(data, out, *options):
+def check(data, out, *options, config=("--config", "gmiou_retinanet_dcl")):
+    options = *config, *options
     status = cli.main(["check", str(data), "--out", str(out), *map(str, options)])
     return status, json.loads((out / "report.json").read_text())
 
@@ -72,7 +73,7 @@ def test_the_recipe_is_judged_at_the_scale_that_it_will_choose(tmp_path):
     # Objects of 44 px halve the scale, after which the pole lies between two rows of anchors.
     cars = "".join(f"{x} 9 {x + 44} 9 {x + 44} 53 {x} 53 car\n" for x in range(0, 250, 50))
     add(tmp_path, "a.png", cars + "10 99 90 99 90 109 10 109 pole\n", 0, size=600)
-    _, report = check(tmp_path, tmp_path / "out", "--config", "gmiou_retinanet_small")
+    _, report = check(tmp_path, tmp_path / "out", config=())
     car, pole = report["splits"]["train"]["per_class"].values()
     assert report["assigner"] == "RotatedAdaptiveAssigner" and car["long_side"][2] == 22
     assert (car["poorly_matched"], pole["poorly_matched"], pole["anchors"][2]) == (0, 1, 1)
