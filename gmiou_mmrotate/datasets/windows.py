@@ -62,6 +62,8 @@ class RandomWindowDataset(DOTAFolderDataset):
         zoom: A cell's scale is `scale` times a factor between 1 / `zoom` and `zoom`.
         flip: Whether to mirror cells and turn them by quarter turns.
         rotate: The share of cells that are turned by any angle.
+        turn_until: The share of the run after which cells are neither mirrored nor turned. The
+            model then learns what turning hides, such as labels that all lie a pixel to one side.
         min_visible: An object of which a cell shows a smaller share is ignored.
         cache_gib: The most disk space for decoded images, for each rank.
     """
@@ -77,6 +79,7 @@ class RandomWindowDataset(DOTAFolderDataset):
         zoom: float = 1.35,
         flip: bool = True,
         rotate: float = 0.0,
+        turn_until: float = 1.0,
         min_visible: float = 0.6,
         cache_gib: float = 32,
         **options: Any,
@@ -87,7 +90,7 @@ class RandomWindowDataset(DOTAFolderDataset):
         for name, value in dict(scale=scale, zoom=zoom).items():
             check_positive(name, value)
         shares = dict(near_objects=near_objects, rotate=rotate, min_visible=min_visible)
-        for name, value in shares.items():
+        for name, value in {**shares, "turn_until": turn_until}.items():
             if not 0 <= value <= 1:
                 raise ValueError(f"{name} must be from 0 to 1, not {value}")
         if options.get("test_mode"):
@@ -95,7 +98,13 @@ class RandomWindowDataset(DOTAFolderDataset):
         self.window, self.scale, self.windows_per_epoch = window, scale, windows_per_epoch
         self.near_objects, self.zoom, self.flip, self.rotate = near_objects, zoom, flip, rotate
         self.min_visible, self.cache_gib, self.cell = min_visible, cache_gib, cell
+        # Shared, so that it reaches workers that outlive an epoch.
+        self.turn_until, self._progress = turn_until, torch.zeros(()).share_memory_()
         super().__init__(data_root, **options)
+
+    def set_progress(self, share: float) -> None:
+        """Say how much of the run is done. `GMIoURunner` does."""
+        self._progress.fill_(share)
 
     def full_init(self) -> None:
         if self._fully_initialized:
@@ -169,9 +178,11 @@ class RandomWindowDataset(DOTAFolderDataset):
     def _random_view(self, choice: int, side: int) -> _View:
         """Of the object `choice` or, beyond the last object, of any place in an image."""
         size, turn, any_angle, mirror = np.random.random(4)
-        quarters = math.floor(4 * turn) / 4 if self.flip else 0
-        angle = 2 * math.pi * (turn if any_angle < self.rotate else quarters)
-        cos, sin, hand = math.cos(angle), math.sin(angle), -1 if self.flip and mirror < 0.5 else 1
+        turning = self._progress.item() < self.turn_until
+        flip, rotate = (self.flip, self.rotate) if turning else (False, 0)
+        quarters = math.floor(4 * turn) / 4 if flip else 0
+        angle = 2 * math.pi * (turn if any_angle < rotate else quarters)
+        cos, sin, hand = math.cos(angle), math.sin(angle), -1 if flip and mirror < 0.5 else 1
         factor = self.scale * self.zoom ** (2 * size - 1)
         matrix = factor * np.array([(hand * cos, -sin), (hand * sin, cos)])
         if (image := choice - len(self._boxes)) >= 0:

@@ -16,6 +16,7 @@ from gmiou_mmrotate import log
 from gmiou_mmrotate.engine import config
 from gmiou_mmrotate.engine.hooks.loss_watch import LossWatchHook
 from gmiou_mmrotate.engine.hooks.self_check import SelfCheckHook
+from gmiou_mmrotate.engine.hooks.windows import WindowStageHook
 from gmiou_mmrotate.engine.launch import cores_per_rank, join_ranks
 from gmiou_mmrotate.engine.resumable import ResumableRunner
 from gmiou_mmrotate.errors import GmiouError
@@ -123,4 +124,4 @@ class GMIoURunner(ResumableRunner):
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         ours = [LossWatchHook(), *([SelfCheckHook()] if isinstance(self.model, FastModel) else [])]
-        super().register_hooks(default_hooks, [*(custom_hooks or []), *ours])
+        super().register_hooks(default_hooks, [*(custom_hooks or []), *ours, WindowStageHook()])
