@@ -6,6 +6,11 @@ model = dict(
         type="TimmBackbone",
         name="resnet18",
         frozen_stride=4,
+        max_stride=16,
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k"),
     )
+)
+optim_wrapper = dict(
+    optimizer=dict(type="MuonAdamW"),
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.3))),
 )

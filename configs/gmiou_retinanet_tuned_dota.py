@@ -8,6 +8,7 @@ train_dataloader = dict(
         scale=1.0,
         window=640,
         cell=320,
+        turn_until=1.0,
         windows_per_epoch=16384,
         # The workers decode a tile in time, and all of them would take 44 GiB for each rank.
         cache_gib=0,

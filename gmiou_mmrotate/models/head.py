@@ -40,8 +40,8 @@ _UNUSED_STEPS = (
     "_bbox_post_process",
 )
 
-# So that a box that misses its object altogether still learns.
-_LEAST_WEIGHT = 0.05
+# So that thin objects, which begin at a low IoU, still learn.
+_LEAST_WEIGHT = 0.5
 
 Maps = Sequence[Tensor]
 Sizes = tuple[tuple[int, int], ...]

@@ -111,7 +111,7 @@ def test_the_class_loss_is_mmdets_quality_focal_loss_on_shapelys_iou(fixed_shape
     shapes = [(Polygon(a), Polygon(b)) for a, b in pairs]
     ious, labels = torch.tensor([(a & b).area / (a | b).area for a, b in shapes]), targets.labels
     labels = labels.flatten().where(labels.flatten() >= 0, 3)
-    count = ious[labels < 3].clamp(min=0.05).sum()
+    count = ious[labels < 3].clamp(min=0.5).sum()
     expected = QualityFocalLoss()(outputs[0].flatten(0, 1), (labels, ious), avg_factor=count)
     torch.testing.assert_close(losses["loss_cls"], expected, rtol=1e-4, atol=0)
 
