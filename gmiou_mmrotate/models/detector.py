@@ -20,14 +20,16 @@ class GMIoURetinaNet(SingleStageDetector):
     """mmdet's `RetinaNet`, with the levels stated once: as the anchor generator's `strides`.
 
     The neck's `in_channels`, `start_level`, `end_level` and `num_outs` follow from those and from
-    the backbone's maps, unless they are given. So does a `TimmBackbone`'s `max_stride`.
+    the backbone's maps, unless they are given. A `TimmBackbone` ends where the levels do, if
+    its `max_stride` does not end it sooner.
     """
 
     def __init__(self, backbone: dict, neck: dict, bbox_head: dict, **options: Any) -> None:
         head = ConfigDict(copy.deepcopy(bbox_head))
         strides = head.anchor_generator.strides = head.anchor_generator.strides or USUAL_STRIDES
         if TimmBackbone in (backbone["type"], *registered_as(str(backbone["type"]), "MODELS")):
-            backbone = {"max_stride": max(strides), **backbone}
+            last = min(max(strides), backbone.get("max_stride", max(strides)))
+            backbone = {**backbone, "max_stride": last}
         super().__init__(backbone, None, head, **options)
         self.neck = MODELS.build({**self._fitting_neck(list(strides)), **neck})
 
