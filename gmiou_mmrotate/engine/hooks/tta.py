@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmdet.models.utils import samplelist_boxtype2tensor
@@ -13,8 +14,11 @@ from mmengine.structures import InstanceData
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.geometry.polygons import least_rectangles
 from gmiou_mmrotate.dota.merge.views import detect_in_views
+from gmiou_mmrotate.dota.tiles import PADDING
 from gmiou_mmrotate.evaluation.samples import blank_sample, to_detections
 from gmiou_mmrotate.functional.boxes import long_edge
+
+_STRIDE = 32
 
 
 class TTAHook(Hook):
@@ -28,6 +32,12 @@ class TTAHook(Hook):
         del runner.model.test_step
 
 
+def _padded(pixels: np.ndarray) -> np.ndarray:
+    """Before it is turned, as a tile of `predict` is, so that the network's grid turns with it."""
+    below, right = (-side % _STRIDE for side in pixels.shape[:2])
+    return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=PADDING)
+
+
 def _step_in_views(step: Callable[[dict], list], classes: Sequence[str], batch: dict) -> list:
     samples = batch["data_samples"]
     # A resize may scale x and y a little differently, and a quarter turn would swap the two.
@@ -38,7 +48,7 @@ def _step_in_views(step: Callable[[dict], list], classes: Sequence[str], batch: 
         found = step(dict(inputs=inputs, data_samples=list(map(blank_sample, views, scales))))
         return [to_detections("image", classes, each.pred_instances) for each in found]
 
-    images = [image.permute(1, 2, 0).numpy() for image in batch["inputs"]]
+    images = [_padded(image.permute(1, 2, 0).numpy()) for image in batch["inputs"]]
     fused = detect_in_views(detect, images, scales)
     for sample, scale, found in zip(samples, scales, fused, strict=True):
         boxes = least_rectangles(found.polygons * scale / sample.scale_factor)
