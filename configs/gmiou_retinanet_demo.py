@@ -30,5 +30,5 @@ train_dataloader = dict(
 val_dataloader = test_dataloader = dict(dataset=dict(data_root="work_dirs/demo/drawn/val"))
 
 train_cfg = dict(max_epochs=6, val_interval=6)
-optim_wrapper = dict(optimizer=dict(lr=6e-3), paramwise_cfg=None)
+optim_wrapper = dict(optimizer=dict(type="MuonAdamW", lr=6e-3), paramwise_cfg=None)
 randomness = dict(seed=0)

@@ -59,6 +59,11 @@ PEERS = {"yolo26n-obb from scratch": None, "Ultralytics on ResNet-18": _ON_RESNE
 _SCORES = ("AP50", "AP50:95")
 
 
+def _processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    return " ".join(x.partition(": ")[2] for x in lines if x.startswith(("cpu family", "model")))
+
+
 def _run(*command: Any) -> dict[str, float]:
     """How long a command takes, from its start to its end."""
 
@@ -81,9 +86,8 @@ def _score(found: Path, splits: Splits) -> dict[str, float]:
 def ours(splits: Splits, minutes: float, folder: Path) -> dict[str, float]:
     flags = "--data", splits.train, "--no-val", "--minutes", minutes, "--work-dir", folder
     times = _run(*GMIOU, "train", OURS, *flags)
-    checkpoint = folder / Path((folder / "last_checkpoint").read_text()).name
     flags = "--out", folder / "found", "--no-pictures", "--min-score", 0.01
-    _run(*GMIOU, "predict", checkpoint, splits.test / IMAGES, *flags)
+    _run(*GMIOU, "predict", folder / "best.pth", splits.test / IMAGES, *flags)
     return times | _score(folder / "found", splits)
 
 
@@ -152,11 +156,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, model in PEERS.items() if args.yolo else ():
         models[f"{name}, {args.yolo_size} px"] = partial(peer, args.yolo, model, args.yolo_size)
     results, runs = Results(args.results), []
+    # Scores after a time can be compared only on one kind of machine.
+    machine = dict(processor=_processor(), cores=usable_cores())
     with tempfile.TemporaryDirectory() as copies:
         splits = prepare(args.data.resolve(), Path(copies))
         for minutes in args.minutes:
             for name, train in models.items():
-                settings = dict(data=args.data.resolve().name, cores=usable_cores(), model=name)
+                settings = dict(data=args.data.resolve().name, model=name, **machine)
                 with tempfile.TemporaryDirectory() as folder:
                     run = partial(train, splits, minutes, Path(folder))
                     runs.append(results.get(settings | {"minutes": minutes}, run))

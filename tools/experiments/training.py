@@ -10,6 +10,7 @@ it ends, and is not run again. Several processes may share the file, each with o
 import argparse
 import gc
 import json
+import math
 import statistics
 import tempfile
 import time
@@ -40,8 +41,9 @@ def train(run: dict[str, Any], splits: Splits) -> dict[str, float]:
         cfg.model.bbox_head[setting] = value
     config.settle_classes(cfg)
     config.settle_inputs(cfg)
-    cfg.train_dataloader.dataset.windows_per_epoch = run["steps"] * cfg.train_dataloader.batch_size
-    cfg.train_cfg.max_epochs, cfg.default_hooks.checkpoint = 1, None
+    loader, epochs = cfg.train_dataloader, cfg.train_cfg.max_epochs
+    loader.dataset.windows_per_epoch = math.ceil(run["steps"] / epochs) * loader.batch_size
+    cfg.train_cfg.val_interval, cfg.default_hooks.checkpoint = epochs, None
     # Area AP, since the 11-point rule cannot pass 0.91 while one object is missed.
     cfg.val_evaluator = dict(type="DOTASceneMetric", ap_rule="area")
     cfg.update(log_level="ERROR", randomness=dict(seed=run["seed"]), experiment_name=str(start))

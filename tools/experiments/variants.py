@@ -29,7 +29,7 @@ class Variant(NamedTuple):
 
 
 _NO_CODE = dict(angle_coder=None, loss_angle=None, loss_iou=None)
-_CENTRE = dict(type=CentreLoss, centre_term="smooth_l1", loss_weight=5.0)
+_CENTRE = dict(type=CentreLoss, centre_term="mahalanobis", loss_weight=1.5)
 
 
 def _box(name: str, weight: float, **options: Any) -> Variant:
@@ -50,6 +50,7 @@ BOX_LOSSES = {
     "KFIoU": _blind_to_centres("KFIoULoss", 20.0),
     "GMIoU as printed": _blind_to_centres("GMIoULoss", 20.0, normalize=False),
     "GMIoU normalised": _blind_to_centres("GMIoULoss", 10.0),
+    "GMIoU under a root": _blind_to_centres("GMIoULoss", 1.5, fun="sqrt"),
     "GMIoU, mixture": _box("GMIoULoss", 2.0, variant="mixture", fun="sqrt"),
     "GMIoU, centred": _box("GMIoULoss", 2.0, variant="centred", fun="sqrt"),
     "GWD": _box("GaussianLoss", 5.0, loss_type="gwd"),
