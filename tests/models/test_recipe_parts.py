@@ -186,8 +186,8 @@ def test_an_ignored_objects_own_anchors_are_not_background(config):
 def test_the_neck_fits_itself_and_every_weight_has_a_use(name, strides):
     overrides = {"model.bbox_head.anchor_generator.strides": strides}
     model = build_model(recipe_config(name=f"gmiou_retinanet_{name}", **overrides).model).train()
-    maps = model.extract_feat(torch.randn(2, 3, 64, 128))
-    assert [each.shape[1:] for each in maps] == [(64, 64 // s, 128 // s) for s in strides]
+    maps, width = model.extract_feat(torch.randn(2, 3, 64, 128)), model.bbox_head.in_channels
+    assert [each.shape[1:] for each in maps] == [(width, 64 // s, 128 // s) for s in strides]
     sum(each.sum() for each in maps).backward()
     weights = [*model.backbone.parameters(), *model.neck.parameters()]
     assert all((weight.grad is not None) == weight.requires_grad for weight in weights)
