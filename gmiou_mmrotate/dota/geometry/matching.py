@@ -110,7 +110,7 @@ def suppressors(
 ) -> np.ndarray:
     """Greedy NMS of the rows in `ranking`, best first.
 
-    For each row of `shapes`, returns a kept row that suppresses it, or else the row itself.
+    For each row of `shapes`, returns the best kept row that suppresses it, or else the row itself.
     """
 
     def clashes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -140,7 +140,8 @@ def suppressors(
         for a, b in everything.near(batch[alive[batch]]):
             waiting = alive[b] & (rank[b] >= end)
             better, worse = clashes(a[waiting], b[waiting])
-            alive[worse], winners[worse] = False, better
+            # Backwards, since the last value that a row is given stays.
+            alive[worse], winners[worse[::-1]] = False, better[::-1]
     return winners
 
 
