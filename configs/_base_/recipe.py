@@ -33,7 +33,7 @@ model = dict(
         loss_angle=dict(type="PhaseLoss", loss_weight=0.2),
     ),
     train_cfg=dict(assigner=dict(type="RotatedAdaptiveAssigner", topk=9)),
-    test_cfg=dict(score_thr=0.05, nms=dict(type="nms_rotated", iou_threshold=0.1)),
+    test_cfg=dict(score_thr=0.05, vote_iou=0.4, nms=dict(type="nms_rotated", iou_threshold=0.1)),
 )
 
 train_dataloader = dict(

@@ -79,7 +79,7 @@ class Detector(Slicer):
         detect = partial(self.runtime.detect, scales=scales)
         found = detect_in_views(detect, images, scales) if self._tta else detect(images)
         if self._min_score is not None:
-            # Fusing views lowers scores after the model's threshold, as do FCOS and ATSS.
+            # Voting takes weaker boxes in, and fusing views lowers scores, as do FCOS and ATSS.
             found = [each.select(each.scores > self._min_score) for each in found]
         return [replace(each, images=[tile.name]) for each, tile in zip(found, tiles, strict=True)]
 

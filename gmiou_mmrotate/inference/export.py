@@ -136,6 +136,7 @@ def _annotate(exported: onnx.ModelProto, module: _EveryAnchor, trained: Descript
         nms_pre=limits.nms_pre,
         level_sizes=module.level_sizes,
         max_per_img=limits.max_per_img,
+        vote_iou=limits.vote_iou,
     )
     onnx.helper.set_model_props(exported, stated.to_properties())
     return signature

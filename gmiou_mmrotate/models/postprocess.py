@@ -11,6 +11,7 @@ from mmrotate.structures.bbox import RotatedBoxes
 from torch import Tensor
 
 from gmiou_mmrotate import log, ops
+from gmiou_mmrotate.dota.merge.voting import vote
 from gmiou_mmrotate.functional.options import check_choice, check_known
 
 # Every anchor of a level of a 1024 px tile fits, so only a model that has diverged meets them.
@@ -20,7 +21,7 @@ MAX_PER_IMG = 20_000
 
 @dataclass(frozen=True)
 class Thresholds:
-    """A `test_cfg`. A cap of 0 or less is no cap."""
+    """A `test_cfg`. A cap of 0 or less is no cap, and at a `vote_iou` of 1 no boxes vote."""
 
     iou_threshold: float = 0.1
     class_agnostic: bool = False
@@ -28,6 +29,7 @@ class Thresholds:
     min_bbox_size: float = 0
     nms_pre: int = NMS_PRE
     max_per_img: int = MAX_PER_IMG
+    vote_iou: float = 1
 
     @classmethod
     def parse(cls, test_cfg: Mapping[str, Any] | None) -> "Thresholds":
@@ -35,11 +37,12 @@ class Thresholds:
         nms = dict(options.pop("nms", {}))
         check_choice("test_cfg.nms.type", nms.pop("type", "nms_rotated"), ["nms_rotated"])
         check_known("test_cfg.nms", nms, ["iou_threshold", "class_agnostic"])
-        check_known("test_cfg", options, ["score_thr", "min_bbox_size", "nms_pre", "max_per_img"])
+        known = ["score_thr", "min_bbox_size", "nms_pre", "max_per_img", "vote_iou"]
+        check_known("test_cfg", options, known)
         for name, value in {**options, **nms}.items():
             if not isinstance(value, int if name in ("nms_pre", "max_per_img") else int | float):
                 raise ValueError(f"test_cfg's {name} cannot be {value!r}")
-            if name in ("score_thr", "iou_threshold") and not 0 <= value <= 1:
+            if name in ("score_thr", "iou_threshold", "vote_iou") and not 0 <= value <= 1:
                 raise ValueError(f"test_cfg's {name} must be from 0 to 1, not {value}")
         return cls(**options, **nms)
 
@@ -84,6 +87,9 @@ def suppress(
         boxes = _unscale(boxes, boxes.new_tensor(scale_factors)[images])
     wanted = (boxes[:, 3] > limits.min_bbox_size).nonzero()[:, 0]
     images, boxes, scores, labels = (part[wanted] for part in (images, boxes, scores, labels))
+    if with_nms and limits.vote_iou < 1:
+        rows, boxes = _vote(boxes, scores, labels * len(scale_factors) + images, limits.vote_iou)
+        images, scores, labels = images[rows], scores[rows], labels[rows]
     if with_nms:
         groups = images if limits.class_agnostic else labels * len(scale_factors) + images
         kept = ops.nms(boxes, scores, limits.iou_threshold, groups)
@@ -100,6 +106,12 @@ def suppress(
         InstanceData(bboxes=RotatedBoxes(b[:cap], clone=False), scores=s[:cap], labels=c[:cap])
         for b, s, c in per_image
     ]
+
+
+def _vote(boxes: Tensor, scores: Tensor, groups: Tensor, iou: float) -> tuple[Tensor, Tensor]:
+    """The best row of each object, and its mean box. On the host, as for an ONNX file."""
+    found = vote(*(each.detach().cpu().numpy() for each in (boxes, scores, groups)), iou)
+    return torch.from_numpy(found.leaders).to(boxes.device), torch.from_numpy(found.boxes).to(boxes)
 
 
 def _report(setting: str, cap: int) -> None:

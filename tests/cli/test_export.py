@@ -114,6 +114,7 @@ def test_the_manuals_examples_that_need_a_checkpoint(
         ({}, dict(max_per_img=2), {}),
         ({}, dict(min_bbox_size=25), {}),
         ({}, dict(class_agnostic=True), {}),
+        ({}, dict(vote_iou=0.05), {}),
     ],
 )
 def test_a_detector_finds_the_same_in_both_files(folder, tmp_path, framing, limits, options):
@@ -126,6 +127,18 @@ def test_a_detector_finds_the_same_in_both_files(folder, tmp_path, framing, limi
     assert_same(found, Detector(tmp_path / "model.pth", "cpu", **options)(scene()))
     if limits:
         assert len(found) < len(Detector(folder / "model.onnx")(scene()))
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".onnx"])
+def test_a_higher_min_score_moves_no_voted_box(folder, tmp_path, suffix):
+    checkpoint = read_checkpoint(folder / "model.pth")
+    checkpoint["gmiou"]["model"]["test_cfg"]["vote_iou"] = 0.3
+    write_checkpoint(checkpoint, tmp_path / "model.pth")
+    path = restate(folder, tmp_path, vote_iou=0.3).with_suffix(suffix)
+    image = scene()[:96, :96]
+    every = Detector(path, "cpu")(image)
+    least = float(every.scores[2:4].mean())
+    assert_same(Detector(path, "cpu", min_score=least)(image), every.select(every.scores > least))
 
 
 def test_tiles_side_by_side_change_nothing(folder, monkeypatch):

@@ -45,8 +45,9 @@ def test_every_view_finds_an_object_in_the_same_place(left, top, width, scale):
 def test_the_mean_is_weighted_however_a_box_is_written(angle, length, turns):
     sides = (length + 4, 24)[:: -1 if turns % 2 else 1]
     first = boxes((0, 0.9, 100, 100, length, 20, angle))
-    second = boxes((0, 0.3, 104, 100, *sides, angle + 8 + 90 * turns))
-    fused, expected = fuse([first, second]), boxes((0, 0.6, 101, 100, length + 1, 21, angle + 2))
+    second = boxes((0, lower := 0.9 / 3**0.5, 104, 100, *sides, angle + 8 + 90 * turns))
+    fused = fuse([first, second])
+    expected = boxes((0, (0.9 + lower) / 2, 101, 100, length + 1, 21, angle + 2))
     assert fused.scores == pytest.approx(expected.scores)
     assert iou(fused.polygons[0], expected.polygons[0]) > 0.9999
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gmiou_mmrotate.dota.detections import Detections
-from gmiou_mmrotate.dota.geometry.matching import Shapes, suppressors
 from gmiou_mmrotate.dota.geometry.polygons import least_rectangles, rectangle_corners
+from gmiou_mmrotate.dota.merge.voting import vote
 
 # Two views' boxes are of one object if their IoU is above this.
 SAME_OBJECT = 0.4
@@ -56,24 +56,12 @@ def detect_in_views(
 def fuse(views: Sequence[Detections]) -> Detections:
     """One image's detections from several views as one box an object, best first.
 
-    The box is the mean of the views' boxes, weighted by their scores. Its score is the mean over
-    all views, so one that few of them see ranks low.
+    The views vote on the box. Its score is the mean over all views, so one that few of them see
+    ranks low.
     """
     found = Detections.concatenate(views)
-    ranking = np.argsort(-found.scores, kind="stable")
-    best = suppressors(Shapes(found.polygons, found.class_ids), ranking, SAME_OBJECT)
-    leaders, objects = np.unique(best, return_inverse=True)
-
     boxes = least_rectangles(found.polygons)
-    # A box is itself after a quarter turn that swaps its sides. Of those forms, the mean takes the
-    # one nearest in angle to the best box, so it holds at ±90 degrees and for squares.
-    turns = np.round((boxes[:, 4] - boxes[best, 4]) / (np.pi / 2))
-    boxes[:, 4] -= turns * np.pi / 2
-    boxes[:, 2:4] = np.where(turns[:, None] % 2, boxes[:, [3, 2]], boxes[:, 2:4])
-    weights = found.scores.clip(1e-12)
-    means = np.zeros((len(leaders), 5))
-    np.add.at(means, objects, boxes * (weights / np.bincount(objects, weights)[objects])[:, None])
-
+    leaders, means, objects = vote(boxes, found.scores, found.class_ids, SAME_OBJECT)
     by_view = np.zeros((len(leaders), len(views)))
     view_ids = np.repeat(np.arange(len(views)), list(map(len, views)))
     np.maximum.at(by_view, (objects, view_ids), found.scores)

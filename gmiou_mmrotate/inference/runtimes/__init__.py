@@ -31,3 +31,11 @@ class Runtime(Protocol):
 
     def detect(self, tiles: Sequence[np.ndarray], scales: Sequence[float]) -> list[Detections]:
         """The detections in each of up to `batch_size` uint8 BGR tiles, divided by its scale."""
+
+
+def candidate_score(own: float, asked: float | None, vote_iou: float) -> float:
+    """The score that a box must exceed to go on to NMS, given the model's own and the user's."""
+    if asked is None:
+        return own
+    # Weak boxes still vote, so that asking for fewer detections does not move the others.
+    return min(own, asked) if vote_iou < 1 else asked

@@ -14,8 +14,9 @@ from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.evaluation.samples import blank_sample, to_detections
 from gmiou_mmrotate.fast.model import FastModel
 from gmiou_mmrotate.fast.settings import FastSettings
-from gmiou_mmrotate.inference.runtimes import MOST_TILES
+from gmiou_mmrotate.inference.runtimes import MOST_TILES, candidate_score
 from gmiou_mmrotate.models.head import GMIoURetinaHead
+from gmiou_mmrotate.models.postprocess import Thresholds
 from gmiou_mmrotate.parallel import default_workers
 
 # A batch of about this many pixels keeps the device busy. More would only take memory.
@@ -45,6 +46,9 @@ class CheckpointRuntime:
             raise ValueError(
                 f"precision {precision} needs GMIoURetinaHead: this model runs in fp32"
             )
+        if ours:
+            limits = Thresholds.parse(head.test_cfg)
+            min_score = candidate_score(limits.score_thr, min_score, limits.vote_iou)
         if min_score is not None:
             head.test_cfg["score_thr"] = min_score
         self.classes: Sequence[str] = self.description.classes

@@ -11,9 +11,10 @@ import onnxruntime
 from gmiou_mmrotate.dota.detections import Detections
 from gmiou_mmrotate.dota.geometry.matching import Shapes, polygon_nms
 from gmiou_mmrotate.dota.geometry.polygons import rectangle_corners
+from gmiou_mmrotate.dota.merge.voting import vote
 from gmiou_mmrotate.dota.tiles import PADDING
 from gmiou_mmrotate.errors import GmiouError
-from gmiou_mmrotate.inference.runtimes import MOST_TILES
+from gmiou_mmrotate.inference.runtimes import MOST_TILES, candidate_score
 from gmiou_mmrotate.inference.runtimes.onnx_metadata import INPUT, OUTPUTS, Metadata
 from gmiou_mmrotate.parallel import map_ahead, usable_cores
 
@@ -36,7 +37,7 @@ class OnnxRuntime:
         self.classes: Sequence[str] = stated.classes
         self.framing, self.threshold = stated.framing, stated.threshold
         self.batch_size = batch_size or min(self._cores, MOST_TILES)
-        self._min_score = stated.score_threshold if min_score is None else min_score
+        self._min_score = candidate_score(stated.score_threshold, min_score, stated.vote_iou)
 
     def _session(self, threads: int) -> onnxruntime.InferenceSession:
         if threads not in self._sessions:
@@ -75,9 +76,13 @@ class OnnxRuntime:
         (boxes,), (scores,) = session.run(OUTPUTS, {INPUT: pixels[None]})
         anchors, labels = np.divmod(self._candidates(scores), scores.shape[1])
         boxes = boxes[anchors] / np.array([scale] * 4 + [1])
-        columns = 0 * labels, labels, scores[anchors, labels], rectangle_corners(boxes)
-        found = Detections(["tile"], list(self.classes), *columns)
-        return self._suppress(found.select(boxes[:, 3] > self._stated.min_bbox_size))
+        wanted = boxes[:, 3] > self._stated.min_bbox_size
+        boxes, scores, labels = boxes[wanted], scores[anchors, labels][wanted], labels[wanted]
+        if self._stated.vote_iou < 1:
+            rows, boxes, _ = vote(boxes, scores, labels, self._stated.vote_iou)
+            scores, labels = scores[rows], labels[rows]
+        columns = 0 * labels, labels, scores, rectangle_corners(boxes)
+        return self._suppress(Detections(["tile"], list(self.classes), *columns))
 
     def _candidates(self, scores: np.ndarray) -> np.ndarray:
         """The flat indices of those (anchors, classes) scores that reach NMS."""

@@ -32,6 +32,7 @@ class Metadata:
     nms_pre: int = 0
     level_sizes: Sequence[int] = ()
     max_per_img: int = 0
+    vote_iou: float = 1
 
     def to_properties(self) -> dict[str, str]:
         values = asdict(self)
@@ -59,7 +60,7 @@ class Metadata:
         return found
 
     def _check_limits(self) -> None:
-        if not (0 <= self.score_threshold <= 1 and 0 <= self.nms_iou <= 1):
+        if not all(0 <= each <= 1 for each in (self.score_threshold, self.nms_iou, self.vote_iou)):
             raise ValueError("a threshold is not from 0 to 1")
         counts = (self.nms_pre, self.max_per_img, *self.level_sizes)
         if not all(isinstance(count, int) for count in counts):
