@@ -25,14 +25,20 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     matrix = matrix / matrix.norm().clamp(min=1e-20)
     gram = matrix @ matrix.T
     bound = gram.norm().clamp(min=1e-20)  # on its largest eigenvalue
-    gram, product = gram / bound, None
-    for rounds_left in reversed(range(_ROUNDS)):
-        factor = torch.addmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
-        factor.diagonal().add_(_QUINTIC[0])
-        product = factor * bound.rsqrt() if product is None else factor @ product
-        if rounds_left:
-            gram = factor @ gram @ factor
-    return product @ matrix
+    gram = gram / bound
+    product = factor = _quintic_factor(gram)
+    for _ in range(_ROUNDS - 1):
+        gram = factor @ gram @ factor
+        factor = _quintic_factor(gram)
+        product = factor @ product
+    return (product * bound.rsqrt()) @ matrix
+
+
+def _quintic_factor(gram: Tensor) -> Tensor:
+    """What one round multiplies the matrix by."""
+    factor = torch.addmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+    factor.diagonal().add_(_QUINTIC[0])
+    return factor
 
 
 class MuonAdamW(Optimizer):

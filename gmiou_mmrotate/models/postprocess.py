@@ -110,7 +110,7 @@ def suppress(
 
 def _vote(boxes: Tensor, scores: Tensor, groups: Tensor, iou: float) -> tuple[Tensor, Tensor]:
     """The best row of each object, and its mean box. On the host, as for an ONNX file."""
-    found = vote(*(each.detach().cpu().numpy() for each in (boxes, scores, groups)), iou)
+    found = vote(boxes.numpy(force=True), scores.numpy(force=True), groups.numpy(force=True), iou)
     return torch.from_numpy(found.leaders).to(boxes.device), torch.from_numpy(found.boxes).to(boxes)
 
 
