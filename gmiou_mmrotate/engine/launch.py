@@ -72,6 +72,9 @@ def as_a_rank(launched: bool, parent: int | None = None) -> Iterator[None]:
         raise GmiouError(f"rank {distributed.get_rank()} stops, since another has") from error
     # Over gloo, torch 2.0 deadlocks here. Only from 2.4 does it ask for the call.
     if launched and distributed.is_initialized() and torch.__version__ >= "2.4":
+        if distributed.get_backend() == "gloo":
+            # Its threads need Python to free the last call's tensors, and abort if it has ended.
+            distributed.barrier()
         distributed.destroy_process_group()
 
 
