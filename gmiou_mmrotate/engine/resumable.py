@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from mmengine.dist import master_only
 from mmengine.hooks import CheckpointHook
+from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from mmengine.runner.checkpoint import load_state_dict
@@ -42,6 +43,7 @@ class ResumableRunner(Runner):
     _training = False
     _load_from: str | None
     _resume: bool
+    _experiment_name: str
 
     def __init__(self, *args: Any, cfg: Any = None, **kwargs: Any) -> None:
         self.flags: dict[str, Any] = {}  # of the command, for `--resume` to find again
@@ -54,6 +56,9 @@ class ResumableRunner(Runner):
         super().__init__(*args, cfg=saved, **kwargs)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        # Two runs that start within a second would share a name, and so one log and one history.
+        while MMLogger.check_instance_created(self._experiment_name):
+            self._experiment_name += "_"
         logger = super().build_logger(*args, **kwargs)
         if self.quiet:
             quieten(logger, testing=self._train_loop is None)

@@ -99,3 +99,11 @@ def test_test_data_is_not_validated_on_unasked(tiny_data, tmp_path, capsys):
     assert not validates(tmp_path / "unasked")
     assert "test/ is kept for testing. --val-data" in capsys.readouterr().out
     assert validates(tmp_path / "asked", "--val-data", data / "test")
+
+
+def test_runs_that_start_in_one_second_keep_their_logs_apart(tiny_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda *_: "20200101_000000")
+    for name in ("first", "second"):
+        GMIoURunner.from_cfg(tiny_config(tiny_data, tmp_path / name)).logger.warning(name)
+    for name in ("first", "second"):
+        assert next((tmp_path / name).glob("*/*.log")).read_text().endswith(f"{name}\n")

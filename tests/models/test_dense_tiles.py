@@ -114,6 +114,7 @@ def test_an_old_runs_saved_config_loses_them_too(tmp_path, monkeypatch):
     tiny_config(**{"model.test_cfg.nms_pre": 2000}).dump(tmp_path / "saved.py")
     seen = []
     monkeypatch.setattr("gmiou_mmrotate.cli.test.run_job", lambda cfg, *_: seen.append(cfg))
+    monkeypatch.setattr("gmiou_mmrotate.engine.config.require_data", lambda *_: None)
     command = ["test", str(tmp_path / "saved.py"), str(save_tiny(tmp_path, format=1))]
     main(command)
     main([*command, "--cfg-options", "model.test_cfg.nms_pre=2000"])
