@@ -12,7 +12,8 @@ from mmengine.dataset import pseudo_collate
 from gmiou_mmrotate.dota.folders import open_folder
 from gmiou_mmrotate.dota.synthetic import write_scenes
 from tests.tiny import build_model, random_items, recipe_config
-from tools.benchmarks.learning import read_predictions
+from tools.benchmarks import learning
+from tools.benchmarks.learners import read_predictions
 from tools.experiments import training
 from tools.experiments.data import prepare
 from tools.experiments.variants import VARIANTS
@@ -65,3 +66,26 @@ def test_the_peers_corners_are_scaled_by_the_images_width_and_height(tmp_path):
     found = read_predictions(tmp_path, tmp_path, ["car", "ship"])
     np.testing.assert_allclose(found.polygons, [[(20, 10), (100, 10), (100, 40), (20, 40)]])
     assert (found.class_ids.tolist(), found.scores.tolist()) == ([1], [0.9])
+
+
+def test_the_benchmark_tunes_on_held_out_images_and_keeps_those_runs_apart(
+    tmp_path, monkeypatch, capsys
+):
+    write_scenes(tmp_path / "set" / "train", 9, 96, seed=0)
+    write_scenes(tmp_path / "set" / "test", 1, 96, seed=1)
+    jobs = []
+
+    def peer(yolo, model, settings, job):
+        jobs.append((job.train.name, job.test.name, settings[-1]))
+        return {"seconds": 60 * job.minutes, "AP50": len(jobs) / 10, "AP50:95": 0}
+
+    monkeypatch.setattr(learning, "peer", peer)
+    flags = f"{tmp_path}/set --results {tmp_path}/runs --plot {tmp_path}/plot.png --yolo yolo"
+    for more in ("--minutes 1 --held-out", "--minutes 1", "--minutes 2 1"):
+        capsys.readouterr()
+        learning.main(f"{flags} --models --tuned batch=4 {more}".split())
+
+    assert jobs == [("fit", "held_out", "batch=4"), *[("train", "test", "batch=4")] * 2]
+    rows = [row.split(" | ")[1:3] for row in capsys.readouterr().out.splitlines()[2:]]
+    assert rows == [["60", "20.0"], ["120", "30.0"]]
+    assert cv2.imread(str(tmp_path / "plot.png")).std() > 0

@@ -2,175 +2,96 @@
 
     python -m tools.benchmarks.learning data/ssdd --yolo OTHER_ENV/bin/yolo
 
-Ultralytics runs only as a command of its own environment. Each point is a whole run on the CPU with
-its schedule fitted to that time, scored by `gmiou eval` on whole test images. Finished runs are
-kept in the results file and are not run again.
+Each point is a whole run on the CPU with its schedule fitted to that time, scored by `gmiou eval`
+on whole images. Finished runs are kept in the results file and are not run again. The table and the
+plot show all that it holds for this data on this kind of machine.
 """
 
 import argparse
-import json
-import os
-import resource
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import yaml
 from matplotlib.figure import Figure
 
-from gmiou_mmrotate.dota.detections import Detections, write_detections
-from gmiou_mmrotate.dota.folders import IMAGES, LABELS, open_folder
-from gmiou_mmrotate.dota.framing import image_shape
 from gmiou_mmrotate.parallel import usable_cores
-from tools.experiments.data import Splits, prepare
-from tools.experiments.report import Results, markdown_table, save_plot
+from tools.benchmarks.learners import OURS, SCORES, Job, on_resnet, ours, peer
+from tools.experiments.data import prepare
+from tools.experiments.report import Results, markdown_table, processor, save_plot
 
-GMIOU = sys.executable, "-m", "gmiou_mmrotate"
-OURS = "gmiou_retinanet_small"
-
-
-def _merged_with(layer: int, channels: int) -> list[list]:
-    """Three layers that bring the latest map down to the level of an earlier one."""
-    enlarged = [-1, 1, "nn.Upsample", [None, 2, "nearest"]]
-    return [enlarged, [[-1, layer], 1, "Concat", [1]], [-1, 1, "Conv", [channels, 3]]]
-
-
-# Its oriented head on a top-down neck, over three stages of torchvision's ImageNet ResNet-18.
-_ON_RESNET = {
-    "nc": 1,
-    "backbone": [
-        [-1, 1, "TorchVision", [512, "resnet18", "DEFAULT", True, 2, True]],
-        *([0, 1, "Index", [channels, layer]] for channels, layer in ((128, 6), (256, 7), (512, 8))),
-    ],
-    "head": [
-        [3, 1, "Conv", [128, 1]],
-        *_merged_with(2, 128),
-        *_merged_with(1, 64),
-        [[10, 7, 4], 1, "OBB", ["nc", 1]],
-    ],
+_PEERS = {
+    "scratch": ("yolo26n-obb from scratch", None),
+    "resnet": ("Ultralytics on ResNet-18", on_resnet(4)),
 }
-PEERS = {"yolo26n-obb from scratch": None, "Ultralytics on ResNet-18": _ON_RESNET}
-_SCORES = ("AP50", "AP50:95")
+# As in our config: the stem's convolution and batch norm, and the first stage.
+_FROZEN = "freeze=['0.m.0','0.m.1','0.m.4']"
 
 
-def _processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    return " ".join(x.partition(": ")[2] for x in lines if x.startswith(("cpu family", "model")))
-
-
-def _run(*command: Any) -> dict[str, float]:
-    """How long a command takes, from its start to its end."""
-
-    def cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    # With no GPU, and with Ultralytics' reporting and self-updates off.
-    env = dict(os.environ, CUDA_VISIBLE_DEVICES="", YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-    wall, used = time.monotonic(), cpu()
-    subprocess.run(list(map(str, command)), env=env, check=True, stdout=sys.stderr)
-    return {"seconds": round(time.monotonic() - wall, 1), "cpu_seconds": round(cpu() - used, 1)}
-
-
-def _score(found: Path, splits: Splits) -> dict[str, float]:
-    scores = found / "scores.json"
-    _run(*GMIOU, "eval", found, "--labels", splits.test / LABELS, "--ap", "area", "--json", scores)
-    return {key: json.loads(scores.read_text())[key] for key in _SCORES}
-
-
-def ours(splits: Splits, minutes: float, folder: Path) -> dict[str, float]:
-    flags = "--data", splits.train, "--no-val", "--minutes", minutes, "--work-dir", folder
-    times = _run(*GMIOU, "train", OURS, *flags)
-    flags = "--out", folder / "found", "--no-pictures", "--min-score", 0.01
-    _run(*GMIOU, "predict", folder / "best.pth", splits.test / IMAGES, *flags)
-    return times | _score(folder / "found", splits)
-
-
-def peer(
-    yolo: Path, model: dict | None, size: int, splits: Splits, minutes: float, folder: Path
-) -> dict[str, float]:
-    # It insists on validating when the time is up. One image keeps that out of its time.
-    name, image = next(iter((source := open_folder(splits.train)).images.items()))
-    for kind, path in ((IMAGES, image), (LABELS, source.labels[name])):
-        (folder / "dota" / "val" / kind).mkdir(parents=True)
-        (folder / "dota" / "val" / kind / path.name).symlink_to(path)
-    (folder / "dota" / "train").symlink_to(splits.train)
-    _run(*GMIOU, "convert", folder / "dota", "--out", folder / "data")
-    data, network = folder / "data" / "data.yaml", "yolo26n-obb.yaml"
-    if model:
-        (network := folder / "resnet18-obb.yaml").write_text(yaml.safe_dump(model))
-    shared = f"imgsz={size}", "device=cpu", f"project={folder}"
-    flags = f"data={data}", f"time={minutes / 60}", "pretrained=False", "val=False", "plots=False"
-    times = _run(yolo, "obb", "train", f"model={network}", "name=run", *flags, *shared)
-    flags = f"source={splits.test / IMAGES}", "conf=0.01", "save_txt", "save_conf", "save=False"
-    weights = folder / "run" / "weights" / "last.pt"
-    _run(yolo, "obb", "predict", f"model={weights}", "name=predicted", *flags, *shared)
-    names = yaml.safe_load(data.read_text())["names"]
-    classes = list(names.values()) if isinstance(names, dict) else names
-    found = read_predictions(folder / "predicted" / "labels", splits.test, classes)
-    write_detections(found, folder / "found")
-    return times | _score(folder / "found", splits)
-
-
-def read_predictions(folder: Path, test: Path, classes: list[str]) -> Detections:
-    """A row of its text files is a class, four corners as shares of the sides, and a score."""
-    parts = [Detections.empty(classes)]
-    for name, image in open_folder(test).images.items():
-        if (path := folder / f"{name}.txt").exists():
-            rows = np.loadtxt(path, ndmin=2)
-            corners, ids = rows[:, 1:9].reshape(-1, 4, 2), rows[:, 0].astype(int)
-            polygons = corners * image_shape(image)[::-1]
-            parts.append(Detections([name], classes, 0 * ids, ids, rows[:, 9], polygons))
-    return Detections.concatenate(parts)
+def _learners(args: argparse.Namespace) -> dict[str, Callable[[Job], dict[str, float]]]:
+    learners: dict[str, Callable] = {OURS: ours} if "ours" in args.models else {}
+    for name, model in (_PEERS[key] for key in args.models if key in _PEERS and args.yolo):
+        settings = [f"imgsz={args.yolo_size}"]
+        learners[f"{name}, {args.yolo_size} px"] = partial(peer, args.yolo, model, settings)
+    for text in args.tuned:
+        learn = partial(peer, args.yolo, on_resnet(3), [_FROZEN, *text.split()])
+        learners[f"Ultralytics, tuned: {text}"] = learn
+    return learners
 
 
 def plot(runs: Sequence[dict], path: Path) -> None:
-    figure = Figure((8, 3.2), layout="tight")
-    for axes, key in zip(figure.subplots(1, 2), _SCORES, strict=True):
+    figure = Figure((8, 3.8), layout="constrained")
+    for axes, key in zip(figure.subplots(1, 2), SCORES, strict=True):
         for name in dict.fromkeys(run["model"] for run in runs):
             points = sorted((r["seconds"] / 60, 100 * r[key]) for r in runs if r["model"] == name)
-            axes.plot(*zip(*points, strict=True), marker="o", label=name)
+            axes.plot(*zip(*points, strict=True), marker="o", label=name.partition(":")[0])
         axes.set(xlabel="Minutes of the training command", ylabel=key, xscale="log")
-    axes.legend()
+        minutes = sorted({run["minutes"] for run in runs})
+        axes.set_xticks(minutes, [f"{value:g}" for value in minutes])
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     save_plot(figure, path)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="with train/, and test/ or val/")
-    parser.add_argument(
-        "--yolo", type=Path, help="Ultralytics' command; without it, only ours runs"
-    )
-    parser.add_argument("--yolo-size", type=int, default=512, help="its imgsz")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[0.5, 1, 3, 10])
-    parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
-    parser.add_argument("--plot", type=Path, default=Path("work_dirs/learning.png"))
+    add, models = parser.add_argument, ["ours", *_PEERS]
+    add("data", type=Path, help="with train/, and test/ or val/")
+    add("--yolo", type=Path, help="Ultralytics' command; without it, only ours runs")
+    add("--yolo-size", type=int, default=512, help="its imgsz, for the untuned models")
+    add("--models", nargs="*", choices=models, default=models)
+    tuned = "for each, also train it on our cut of ResNet-18, as in 'imgsz=352 batch=8'"
+    add("--tuned", nargs="+", default=[], metavar="SETTINGS", help=tuned)
+    add("--held-out", action="store_true", help="score on held-out training images, to tune")
+    add("--minutes", type=float, nargs="+", default=[0.5, 1, 3, 10])
+    add("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    add("--plot", type=Path, default=Path("work_dirs/learning.png"))
     args = parser.parse_args(argv)
+    if not args.yolo and (args.tuned or "ours" not in args.models):
+        parser.error("Ultralytics' models need --yolo")
+    return args
 
-    models = {OURS: ours}
-    for name, model in PEERS.items() if args.yolo else ():
-        models[f"{name}, {args.yolo_size} px"] = partial(peer, args.yolo, model, args.yolo_size)
-    results, runs = Results(args.results), []
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _arguments(argv)
+    results, data = Results(args.results), args.data.resolve()
     # Scores after a time can be compared only on one kind of machine.
-    machine = dict(processor=_processor(), cores=usable_cores())
+    shared = dict(data=data.name, search=args.held_out, processor=processor(), cores=usable_cores())
     with tempfile.TemporaryDirectory() as copies:
-        splits = prepare(args.data.resolve(), Path(copies))
+        splits = prepare(data, Path(copies))
+        folders = (splits.fit, splits.held_out) if args.held_out else (splits.train, splits.test)
         for minutes in args.minutes:
-            for name, train in models.items():
-                settings = dict(data=args.data.resolve().name, model=name, **machine)
+            for name, learn in _learners(args).items():
                 with tempfile.TemporaryDirectory() as folder:
-                    run = partial(train, splits, minutes, Path(folder))
-                    runs.append(results.get(settings | {"minutes": minutes}, run))
+                    run = partial(learn, Job(*folders, minutes, Path(folder)))
+                    results.get(shared | dict(model=name, minutes=minutes), run)
+    runs = sorted(results.matching(shared), key=lambda run: (run["model"] != OURS, run["model"]))
     rows = [
-        [run["model"], f"{run['seconds']:.0f}", *(f"{100 * run[key]:.1f}" for key in _SCORES)]
+        [run["model"], f"{run['seconds']:.0f}", *(f"{100 * run[key]:.1f}" for key in SCORES)]
         for run in runs
     ]
-    print(markdown_table(["Model", "Seconds", *_SCORES], rows))
+    print(markdown_table(["Model", "Seconds", *SCORES], rows))
     plot(runs, args.plot)
 
 

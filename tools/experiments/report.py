@@ -20,15 +20,24 @@ class Results:
         path.touch()
         self._path = path
 
+    def matching(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
+        lines = map(json.loads, self._path.read_bytes().splitlines())
+        return [line for line in lines if settings.items() <= line.items()]
+
     def get(self, settings: dict[str, Any], run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The line with these settings, which `run` supplies if there is none yet."""
-        for line in map(json.loads, self._path.read_bytes().splitlines()):
-            if settings.items() <= line.items():
-                return line
+        if kept := self.matching(settings):
+            return kept[0]
         line = settings | run()
         with self._path.open("a") as file:
             file.write(json.dumps(line) + "\n")
         return line
+
+
+def processor() -> str:
+    """Its family, model and name, since a virtual machine's name alone may cover generations."""
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    return " ".join(x.partition(": ")[2] for x in lines if x.startswith(("cpu family", "model")))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

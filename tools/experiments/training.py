@@ -22,7 +22,7 @@ from typing import Any
 from gmiou_mmrotate.cli._jobs import build_runner
 from gmiou_mmrotate.engine import config
 from tools.experiments.data import Splits, prepare
-from tools.experiments.report import Results, markdown_table
+from tools.experiments.report import Results, markdown_table, processor
 from tools.experiments.variants import VARIANTS
 
 KEYS = ("AP50", "AP75", "AP50:95")
@@ -53,7 +53,8 @@ def train(run: dict[str, Any], splits: Splits) -> dict[str, float]:
     scores = {key: runner.message_hub.get_scalar(f"val/dota/{key}").current() for key in KEYS}
     del runner
     gc.collect()
-    return {**scores, "cpu_seconds": round(time.process_time() - start)}
+    # The processor decides between float32 and bf16.
+    return {**scores, "cpu_seconds": round(time.process_time() - start), "processor": processor()}
 
 
 def best_weight(score: Callable[[float], float], start: float) -> float:
