@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from gmiou_mmrotate.fast import ladder
 from tests.fast.replay import imitate_cuda_graphs
@@ -12,6 +13,17 @@ def graph_device(device, exact_cuda, monkeypatch):
     if device == "cpu":
         imitate_cuda_graphs(monkeypatch)
     return device
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """Stands for torch.compile, whose real work test_step.py covers. It starts out faultless."""
+
+    def use(transform):
+        monkeypatch.setattr(torch, "compile", lambda function, **options: transform(function))
+
+    use(lambda function: function)
+    return use
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """Each tier is made to fail, and the run must end with the weights of the tier below."""
 
 import math
-import random
 from functools import partial
 from itertools import count
 
 import pytest
 import torch
 from mmengine.dataset import pseudo_collate
-from mmengine.logging import MessageHub
 
 from gmiou_mmrotate import GMIoULoss
 from gmiou_mmrotate.errors import GmiouError
@@ -20,8 +18,8 @@ from gmiou_mmrotate.fast.network import Network
 from gmiou_mmrotate.fast.optimizer import FusedOptimWrapper
 from gmiou_mmrotate.fast.settings import FastSettings
 from gmiou_mmrotate.fast.training import Training
+from tests.fast.descent import BATCHES, CAPTURE, assert_fell, run
 from tests.fast.steps import (
-    FULL,
     assert_same_training,
     fast_pair,
     flat_state,
@@ -31,26 +29,8 @@ from tests.fast.steps import (
 )
 from tests.tiny import build_model, random_items, tiny_config, tiny_model
 
-BATCHES = [([3, 1], FULL), ([2, 5], FULL), ([0, 7], FULL), ([4, 4], FULL), ([2], FULL)]
-CAPTURE, NETWORK = graphs.Recorder.capture, Network.__call__
-
-
-@pytest.fixture(autouse=True)
-def compiler(monkeypatch):
-    """Stands for torch.compile, whose real work test_step.py covers. It starts out faultless."""
-
-    def use(transform):
-        monkeypatch.setattr(torch, "compile", lambda function, **options: transform(function))
-
-    use(lambda function: function)
-    return use
-
-
-def run(device, model=None, batches=BATCHES, hook=None, **settings):
-    model = (model or tiny_model()).to(device)
-    fast, wrapper = fast_pair(model, **settings)
-    train(partial(step, fast, wrapper), wrapper, batches, partial(hook, model) if hook else int)
-    return fast
+NETWORK = Network.__call__
+pytestmark = pytest.mark.usefixtures("compiler")
 
 
 def fail(error):
@@ -123,15 +103,6 @@ COMPILE_FAULTS = {
     "gradient": (only("_outputs", each_output(lambda x: 2 * x - x.detach())), "in the gradient"),
     "NaN": (only("_outputs", each_output(lambda rows: rows * math.nan)), "nan"),
 }
-
-
-def assert_fell(fast, warned, tiers, reason, expected):
-    (warning,) = warned
-    assert f"from the {tiers[0].value} tier to the {tiers[1].value} one" in warning
-    assert reason in warning
-    assert fast.step.tier is tiers[1]
-    moved = flat_state(expected).cpu() - flat_state(tiny_model())
-    assert (flat_state(fast.module) - flat_state(expected)).norm() < 1e-3 * moved.norm()
 
 
 @pytest.mark.parametrize("fault", COMPILE_FAULTS)
@@ -331,98 +302,6 @@ def test_the_check_looks_at_objects_far_from_the_corner():
     assert sample.images.shape == (1, 3, 64, 512) and box[0, 0] == 1500
     assert torch.equal(sample.images[0], item["inputs"][..., -512:])
     assert sample.objects[0][0, 0] == 1500 - (1600 - 512)
-
-
-def heavier_box_loss(model):
-    model.bbox_head.loss_bbox.loss_weight *= 10
-
-
-CHANGES = {
-    "loss weight": heavier_box_loss,
-    "another loss": lambda model: setattr(model.bbox_head, "loss_bbox", GMIoULoss(loss_weight=50)),
-    "train_cfg": lambda model: model.bbox_head.train_cfg.update(pos_weight=20),
-    "BN.eval()": lambda model: model.backbone.eval(),
-    "freezing": lambda model: model.neck.requires_grad_(False),
-    "thawing": lambda model: model.backbone.layer2.requires_grad_(True),
-    "forward hook": lambda model: model.neck.fpn_convs[0].register_forward_hook(lambda *c: -c[2]),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_what_a_hook_changes_reaches_the_graph(graph_device, warned, change):
-    def hook(model, step):
-        if step == 2:
-            CHANGES[change](model)
-
-    model = tiny_model().to(graph_device)
-    model.backbone.layer2.requires_grad_(False)
-    start, plain = flat_state(model), trained_plainly(model, batches=BATCHES, hook=hook)
-    fast = run(graph_device, model, hook=hook, compile=True)
-    assert not warned and fast.step.graphs
-    assert_same_training(start, model, plain, tolerance=0.01)
-
-
-def test_a_model_that_changes_at_every_step_runs_eagerly(graph_device, warned):
-    def hook(model, step):
-        model.bbox_head.loss_bbox.loss_weight += 5
-
-    expected = trained_plainly(tiny_model().to(graph_device), batches=BATCHES, hook=hook)
-    fast = run(graph_device, hook=hook, compile=True)
-    tiers = Tier.COMPILED_AND_CAPTURED, Tier.EAGER
-    assert_fell(fast, warned, tiers, "keeps changing", expected)
-
-
-def test_setting_the_same_value_again_keeps_the_graph(graph_device, monkeypatch):
-    captures = []
-    monkeypatch.setattr(graphs.Recorder, "capture", lambda *a: captures.append(1) or CAPTURE(*a))
-    run(graph_device, hook=lambda m, _: setattr(m.bbox_head.loss_bbox, "loss_weight", float("5")))
-    assert len(captures) == 1
-
-
-class Counting(GMIoULoss):
-    calls = 0
-
-    def forward(self, *args, **kwargs):
-        self.calls += 1
-        return super().forward(*args, **kwargs)
-
-
-class Branching(GMIoULoss):
-    def forward(self, pred, *args, **kwargs):
-        return super().forward(pred, *args, **kwargs) * (2 if pred.any() else 1)
-
-
-class WarmingUp(GMIoULoss):
-    def forward(self, *args, **kwargs):
-        epoch = MessageHub.get_current_instance().get_info("epoch") or 0
-        return super().forward(*args, **kwargs) * (1 + epoch)
-
-
-class Jittered(GMIoULoss):
-    def forward(self, *args, **kwargs):
-        return super().forward(*args, **kwargs) * random.uniform(1, 2)
-
-
-@pytest.mark.parametrize("loss", [Counting, Branching, WarmingUp, Jittered])
-def test_a_loss_that_no_graph_can_hold_runs_eagerly(graph_device, warned, loss):
-    fast = run(graph_device, tiny_model(loss_bbox=dict(type=loss)), BATCHES[:1])
-    assert fast.step.tier is Tier.EAGER and len(warned) == 1
-
-
-def test_a_graph_that_goes_stale_later_is_found_out(graph_device, monkeypatch, warned):
-    outside = dict(weight=1)
-
-    class Scheduled(GMIoULoss):
-        def forward(self, *args, **kwargs):
-            return outside["weight"] * super().forward(*args, **kwargs)
-
-    monkeypatch.setattr(ladder, "AUDIT_EVERY", 2)
-    fast, wrapper = fast_pair(tiny_model(loss_bbox=dict(type=Scheduled)).to(graph_device))
-    for seed in range(8):
-        assert not warned
-        outside["weight"] = 1 if seed < 5 else 3
-        step(fast, wrapper, random_items([2, 3], seed))
-    assert fast.step.tier is Tier.EAGER
 
 
 @pytest.mark.parametrize(
