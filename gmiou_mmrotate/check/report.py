@@ -36,6 +36,7 @@ class DataCheck:
         self.faults: list[str] = []
         self.warnings: list[str] = []
         self._size = config.input_size(cfg)
+        # Built first, so that an unfit config is refused before any data is read.
         self._assignment = Assignment(cfg.model, self._size)
         self.train = read_contents(train)
         self.classes = classes_of(sample.labels for sample in self.train.samples)

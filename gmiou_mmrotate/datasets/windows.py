@@ -12,12 +12,11 @@ from mmrotate.structures.bbox import RotatedBoxes
 
 from gmiou_mmrotate.datasets.folder import DOTAFolderDataset
 from gmiou_mmrotate.datasets.pixels import PixelStore
-from gmiou_mmrotate.dota.geometry.polygons import areas, clip, least_rectangles
+from gmiou_mmrotate.dota.geometry.polygons import areas, clip, least_rectangles, rectangle_corners
 from gmiou_mmrotate.dota.tiles import PADDING
 from gmiou_mmrotate.errors import GmiouError
 from gmiou_mmrotate.functional.options import check_count, check_positive
 
-_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _ROOM = 1.2  # the least side of an object's cell, in the object's lengths
 
 
@@ -191,7 +190,7 @@ class RandomWindowDataset(DOTAFolderDataset):
             return _View(image, np.random.uniform(margin, extent - margin), matrix, side)
         # The view holds all of the box, or else has it in the middle.
         box = self._boxes[choice]
-        reach = np.abs(_outlines(box[None])[0] @ matrix.T).max(0)
+        reach = np.abs((rectangle_corners(box[None])[0] - box[:2]) @ matrix.T).max(0)
         shift = np.maximum(side / 2 - reach, 0) * np.random.uniform(-1, 1, 2)
         image = int(np.searchsorted(self._starts, choice, side="right")) - 1
         return _View(image, box[:2] + shift @ matrix / factor**2, matrix, side)
@@ -224,7 +223,7 @@ class RandomWindowDataset(DOTAFolderDataset):
         rows, angles = rows[near], self._boxes[rows[near], 4]
         x, y = matrix @ (np.cos(angles), np.sin(angles))
         boxes = np.column_stack((centres[near] + side / 2, sides[near], np.arctan2(y, x)))
-        outlines, shown = _outlines(boxes) + boxes[:, None, :2], np.ones(len(rows))
+        outlines, shown = rectangle_corners(boxes), np.ones(len(rows))
         if ((outlines < 0) | (outlines > side)).any():
             frames = np.tile([0.0, 0, side, side], (len(rows), 1))
             shown = areas(clip(outlines, frames)) / sides[near].prod(1)
@@ -232,10 +231,3 @@ class RandomWindowDataset(DOTAFolderDataset):
         cut = (shown < self.min_visible - 1e-6) & (rows != chosen)
         kept = shown > 1e-6
         return boxes[kept], self._labels[rows[kept]], (self._ignored[rows] | cut)[kept]
-
-
-def _outlines(boxes: np.ndarray) -> np.ndarray:
-    """`(N, 4, 2)` corners, from each box's own centre."""
-    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
-    axes = np.array([(cos, sin), (-sin, cos)]).transpose(2, 0, 1) * boxes[:, 2:4, None]
-    return _CORNERS @ axes

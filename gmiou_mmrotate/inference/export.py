@@ -40,7 +40,7 @@ class _EveryAnchor(nn.Module):
         head = model.bbox_head
         sizes = head.map_sizes(self.size, self.size)
         self.register_buffer("anchors", head.anchors(sizes, torch.device("cpu")))
-        self.level_sizes = [height * width * head.num_base_priors for height, width in sizes]
+        self.level_sizes = head.level_sizes(sizes)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         head = self.model.bbox_head

@@ -153,6 +153,10 @@ class GMIoURetinaHead(RetinaHead):
         strides = self.prior_generator.strides
         return tuple((math.ceil(height / y), math.ceil(width / x)) for x, y in strides)
 
+    def level_sizes(self, sizes: Sizes) -> list[int]:
+        """How many anchors maps of these sizes have, each."""
+        return [height * width * self.num_base_priors for height, width in sizes]
+
     def anchors(self, sizes: Sizes, device: torch.device) -> Tensor:
         """`(A, 5)` anchors for maps of these sizes."""
         return _anchors(self.prior_generator, sizes, device)
@@ -174,7 +178,7 @@ class GMIoURetinaHead(RetinaHead):
 
     def assign(self, sizes: Sizes, objects: Objects) -> Targets:
         anchors = self.anchors(sizes, objects.boxes.device)
-        matched = match(self.assigner, anchors, self._level_sizes(sizes), objects)
+        matched = match(self.assigner, anchors, self.level_sizes(sizes), objects)
         return Targets.gather(objects, matched)
 
     def dense_loss(
@@ -276,7 +280,7 @@ class GMIoURetinaHead(RetinaHead):
     ) -> list[InstanceData]:
         limits, sizes = Thresholds.parse(cfg or self.test_cfg), sizes_of(cls_scores)
         logits, offsets, angle_logits = self.flatten(cls_scores, bbox_preds, angle_preds)
-        images, rows, labels = select(logits, self._level_sizes(sizes), limits)
+        images, rows, labels = select(logits, self.level_sizes(sizes), limits)
         boxes = self.decode(
             self.anchors(sizes, logits.device)[rows],
             offsets[images, rows],
@@ -299,9 +303,6 @@ class GMIoURetinaHead(RetinaHead):
         if self.angle_source == "aspect":
             angles = torch.where(w > self.aspect_threshold * h, regressed, angles)
         return long_edge(torch.cat((boxes[..., :4], angles[..., None]), dim=-1))
-
-    def _level_sizes(self, sizes: Sizes) -> list[int]:
-        return [height * width * self.num_base_priors for height, width in sizes]
 
 
 def sizes_of(maps: Maps) -> Sizes:

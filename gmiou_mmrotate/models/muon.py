@@ -83,7 +83,8 @@ class MuonAdamW(Optimizer):
             ahead = gradient.lerp(mean, first).movedim(1, -1)
             update = orthogonalised(ahead.reshape(sides)).reshape(ahead.shape).movedim(-1, 1)
             return update, _UPDATE_SIZE * math.sqrt(max(sides))
-        squares = state.setdefault("exp_avg_sq", torch.zeros_like(weight))
-        squares.lerp_(gradient.square(), 1 - second)
+        if "exp_avg_sq" not in state:
+            state["exp_avg_sq"] = torch.zeros_like(weight)
+        squares = state["exp_avg_sq"].lerp_(gradient.square(), 1 - second)
         spread = (squares / (1 - second**step)).sqrt_().add_(group["eps"])
         return mean / spread, 1 / (1 - first**step)
