@@ -86,7 +86,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                 with tempfile.TemporaryDirectory() as folder:
                     run = partial(learn, Job(*folders, minutes, Path(folder)))
                     results.get(shared | dict(model=name, minutes=minutes), run)
-    runs = sorted(results.matching(shared), key=lambda run: (run["model"] != OURS, run["model"]))
+    runs = sorted(
+        results.matching(shared), key=lambda r: (r["model"] != OURS, r["model"], r["minutes"])
+    )
     rows = [
         [run["model"], f"{run['seconds']:.0f}", *(f"{100 * run[key]:.1f}" for key in SCORES)]
         for run in runs
