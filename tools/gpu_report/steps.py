@@ -18,7 +18,7 @@ def cuda_test_files() -> dict[str, list[Path]]:
     pieces: dict[str, list[Path]] = {name: [] for name in _FIRST_TESTS}
     for path in sorted((ROOT / "tests").rglob("test_*.py")):
         folder = path.relative_to(ROOT / "tests").parts[:-1] or ("other",)
-        if folder[0] != "upstream" and re.search(rb"mark\.cuda|\bdevice[,)]", path.read_bytes()):
+        if folder[0] != "upstream" and re.search(rb"mark\.cuda|device[,)]", path.read_bytes()):
             pieces.setdefault(folder[0], []).append(path)
     return {name: files for name, files in pieces.items() if files}
 
