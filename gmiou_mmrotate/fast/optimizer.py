@@ -11,11 +11,26 @@ from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from gmiou_mmrotate.fast.settings import DTYPES
+from gmiou_mmrotate.models.muon import MuonAdamW
 
 _ALIGNMENT = 64
 _INITIAL_SCALE = 2.0**12
 _LEAST_SCALE = 1.0
 _GROWTH_INTERVAL = 2000
+# The optimisers that only read their groups.
+_STATELESS_GROUPS = SGD, Adam, AdamW, MuonAdamW
+
+
+def _merged(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`paramwise_cfg` makes a group of each weight, and each group has launches of its own."""
+    kinds: list[dict[str, Any]] = []
+    weights: list[list[Tensor]] = []
+    for group in groups:
+        if (kind := {**group, "params": None}) not in kinds:
+            kinds.append(kind)
+            weights.append([])
+        weights[kinds.index(kind)] += group["params"]
+    return [{**kind, "params": each} for kind, each in zip(kinds, weights, strict=True)]
 
 
 class FusedOptimWrapper(OptimWrapper):
@@ -118,7 +133,13 @@ class FusedOptimWrapper(OptimWrapper):
 
     def step(self, **options: Any) -> None:
         """The bare update. MMEngine's schedulers warn unless it goes through this method."""
-        self.optimizer.step(**options)
+        groups = self.optimizer.param_groups
+        if type(self.optimizer) in _STATELESS_GROUPS:
+            self.optimizer.param_groups = _merged(groups)
+        try:
+            self.optimizer.step(**options)
+        finally:
+            self.optimizer.param_groups = groups
 
     def _average_over_ranks(self) -> None:
         """In the step's own precision, which halves the bytes that cross PCIe."""

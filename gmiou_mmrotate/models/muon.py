@@ -1,7 +1,8 @@
 """An optimiser that learns more from a step than AdamW does: Muon (Jordan et al., 2024)."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,28 +18,37 @@ _LEAST_SIDE = 32
 _UPDATE_SIZE = 0.2
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular values brought near 1, except those under 1% of the largest."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Each with its singular values brought near 1, except those under 1% of the largest.
+
+    Their shorter sides must be equal.
+    """
+    tall = [each.shape[0] > each.shape[1] for each in matrices]
+    wide = [each.T if turn else each for each, turn in zip(matrices, tall, strict=True)]
     # A kernel's matrix is nine times as wide as tall, so the rounds work on its small Gram matrix.
-    matrix = matrix / matrix.norm().clamp(min=1e-20)
-    gram = matrix @ matrix.T
-    bound = gram.norm().clamp(min=1e-20)  # on its largest eigenvalue
-    gram = gram / bound
-    product = factor = _quintic_factor(gram)
+    grams = torch.stack([each @ each.T for each in wide])
+    # Bounds on the largest eigenvalue. The first is loose, but keeps the second in range.
+    trace = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-36)[:, None, None]
+    norm = grams.div_(trace).norm(dim=(1, 2), keepdim=True).clamp(min=1e-2)
+    product = factor = _quintic_factor(grams.div_(norm))
     for _ in range(_ROUNDS - 1):
-        gram = factor @ gram @ factor
-        factor = _quintic_factor(gram)
+        grams = factor @ grams @ factor
+        factor = _quintic_factor(grams)
         product = factor @ product
-    return (product * bound.rsqrt()) @ matrix
+    results = map(torch.mm, product * (trace * norm).rsqrt(), wide)
+    return [each.T if turn else each for each, turn in zip(results, tall, strict=True)]
 
 
-def _quintic_factor(gram: Tensor) -> Tensor:
-    """What one round multiplies the matrix by."""
-    factor = torch.addmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
-    factor.diagonal().add_(_QUINTIC[0])
+def _quintic_factor(grams: Tensor) -> Tensor:
+    """What one round multiplies each matrix by."""
+    factor = torch.baddbmm(grams, grams, grams, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+    factor.diagonal(0, 1, 2).add_(_QUINTIC[0])
     return factor
+
+
+def _sides(weight: Tensor) -> tuple[int, int]:
+    rows = len(weight) if weight.dim() else 1
+    return rows, weight.numel() // rows
 
 
 class MuonAdamW(Optimizer):
@@ -61,30 +71,39 @@ class MuonAdamW(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        with torch.no_grad():
-            for group in self.param_groups:
-                for weight in (each for each in group["params"] if each.grad is not None):
-                    update, size = self._update(weight, group)
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.add_(update, alpha=-group["lr"] * size)
+        for group in self.param_groups:
+            # A GPU is bound by its launches, so weights of a kind are updated together.
+            kinds = defaultdict(list)
+            for weight in (each for each in group["params"] if each.grad is not None):
+                side = min(_sides(weight))
+                kinds[side >= _LEAST_SIDE and side, weight.device, weight.dtype].append(weight)
+            for (side, *_), weights in kinds.items():
+                self._update(weights, group, by_muon=bool(side))
         return loss
 
-    def _update(self, weight: Any, group: dict[str, Any]) -> tuple[Tensor, float]:
-        """A direction, and what to multiply it by."""
-        gradient, state, (first, second) = weight.grad, self.state[weight], group["betas"]
-        rows = len(weight) if weight.dim() else 1
-        sides = rows, weight.numel() // rows
-        if not state:
-            state.update(step=0, exp_avg=torch.zeros_like(weight))
-        state["step"] = step = int(state["step"]) + 1
-        mean = state["exp_avg"].lerp_(gradient, 1 - first)
-        if min(sides) >= _LEAST_SIDE:
+    @torch.no_grad()
+    def _update(self, weights: list[Any], group: dict[str, Any], by_muon: bool) -> None:
+        rate, (first, second) = group["lr"], group["betas"]
+        gradients, states = [each.grad for each in weights], [self.state[each] for each in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                moments = ["exp_avg"] if by_muon else ["exp_avg", "exp_avg_sq"]
+                state.update({name: torch.zeros_like(weight) for name in moments}, step=0)
+            state["step"] = int(state["step"]) + 1
+        means = [state["exp_avg"] for state in states]
+        torch._foreach_lerp_(means, gradients, 1 - first)
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        if by_muon:
             # With the input channels last, the fast path's kernels flatten without a copy.
-            ahead = gradient.lerp(mean, first).movedim(1, -1)
-            update = orthogonalised(ahead.reshape(sides)).reshape(ahead.shape).movedim(-1, 1)
-            return update, _UPDATE_SIZE * math.sqrt(max(sides))
-        if "exp_avg_sq" not in state:
-            state["exp_avg_sq"] = torch.zeros_like(weight)
-        squares = state["exp_avg_sq"].lerp_(gradient.square(), 1 - second)
-        spread = (squares / (1 - second**step)).sqrt_().add_(group["eps"])
-        return mean / spread, 1 / (1 - first**step)
+            ahead = [each.movedim(1, -1) for each in torch._foreach_lerp(gradients, means, first)]
+            updates = orthogonalised([each.flatten(1) for each in ahead])
+            for weight, update, like in zip(weights, updates, ahead, strict=True):
+                size = _UPDATE_SIZE * math.sqrt(max(update.shape))
+                weight.add_(update.reshape(like.shape).movedim(-1, 1), alpha=-rate * size)
+            return
+        squares, steps = ([state[name] for state in states] for name in ("exp_avg_sq", "step"))
+        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - second)
+        spreads = torch._foreach_div(squares, [1 - second**step for step in steps])
+        torch._foreach_sqrt_(spreads)
+        torch._foreach_add_(spreads, group["eps"])
+        torch._foreach_addcdiv_(weights, means, spreads, [rate / (first**n - 1) for n in steps])

@@ -3,13 +3,7 @@
 from functools import partial
 
 from gmiou_mmrotate.fast import graphs
-from tests.fast.steps import (
-    FULL,
-    fast_pair,
-    flat_state,
-    step,
-    train,
-)
+from tests.fast.steps import FULL, fast_pair, flat_state, step, train
 from tests.tiny import tiny_model
 
 BATCHES = [([3, 1], FULL), ([2, 5], FULL), ([0, 7], FULL), ([4, 4], FULL), ([2], FULL)]

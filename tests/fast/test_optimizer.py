@@ -35,6 +35,26 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(device, optimizer):
     torch.testing.assert_close(flat_state(layer), flat_state(twin), atol=1e-7, rtol=0)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_groups_of_equal_settings_are_updated_as_one(device, optimizer):
+    def build():
+        weights = [torch.nn.Parameter(torch.ones(3, device=device)) for _ in range(4)]
+        groups = [dict(params=[each], lr=0.1 + index % 2) for index, each in enumerate(weights)]
+        return weights, OPTIMIZERS[optimizer](groups)
+
+    (found, inner), (expected, plain), sizes = build(), build(), []
+    inner.register_step_pre_hook(lambda *_: sizes.append(len(inner.param_groups)))
+    wrapper = FusedOptimWrapper(inner)
+    for _ in range(2):
+        update(wrapper, 0.5)
+        for weight in expected:
+            weight.grad = torch.full_like(weight, 0.5)
+        plain.step()
+        inner.param_groups[3]["lr"] = plain.param_groups[3]["lr"] = 0.01
+    assert sizes == [2, 3] and len(inner.param_groups) == 4
+    torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_scheduler_sees_the_update_and_does_not_warn(device, optimizer):

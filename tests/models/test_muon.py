@@ -19,16 +19,30 @@ def test_singular_values_come_near_one_and_their_vectors_stay(shape, size):
     rank = min(shape)
     left, right = (_basis(side, rank) for side in shape)
     matrix = left * (size * torch.logspace(0, -1.8, rank)) @ right.T
-    found = left.T @ orthogonalised(matrix) @ right
+    found = left.T @ orthogonalised([matrix])[0] @ right
     assert 0.65 < found.diagonal().min() <= found.diagonal().max() < 1.25
     torch.testing.assert_close(found, found.diagonal().diag(), atol=2e-3, rtol=0)
 
 
 def test_a_gradient_of_low_rank_or_of_zeros_gains_no_new_direction():
     torch.manual_seed(0)
-    values = torch.linalg.svdvals(orthogonalised(torch.randn(64, 2) @ torch.randn(2, 576)))
-    assert values[1] > 0.65 and values[2] < 0.01
-    assert not orthogonalised(torch.zeros(32, 64)).any()
+    low, zero = orthogonalised([torch.randn(64, 2) @ torch.randn(2, 576), torch.zeros(64, 70)])
+    values = torch.linalg.svdvals(low)
+    assert values[1] > 0.65 and values[2] < 0.01 and not zero.any()
+
+
+def test_weights_move_together_as_each_would_alone(device):
+    torch.manual_seed(0)
+    shapes = [(32, 8, 3, 3), (90, 32), (32, 32, 1, 1), (48, 48), (32,), (), (5, 32, 3, 3)]
+    together = [nn.Parameter(torch.randn(shape, device=device)) for shape in shapes]
+    alone = copy.deepcopy(together)
+    optimizers = [MuonAdamW(weights, lr=0.1) for weights in (together, *([each] for each in alone))]
+    for step in range(3):
+        for index, (one, other) in enumerate(zip(together, alone, strict=True)):
+            one.grad = other.grad = 10**index * torch.randn_like(one) if step != index % 4 else None
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
 
 
 def _train(model, optimizer, steps, layout=torch.contiguous_format):

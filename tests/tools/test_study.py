@@ -49,12 +49,12 @@ def test_every_variant_has_a_finite_loss(name):
 def test_a_study_keeps_its_runs_and_does_not_repeat_them(tiny_data, tmp_path, monkeypatch, capsys):
     shutil.copytree(tiny_data / "scenes", tmp_path / "drawn")
     flags = f"--config gmiou_retinanet_demo --steps 2 --seeds 1 --results {tmp_path / 'runs'}"
-    arguments = [str(tmp_path / "drawn"), *flags.split(), "--variants", "KFIoU"]
+    arguments = [str(tmp_path / "drawn"), *flags.split(), "--jobs", "2", "--variants", "KFIoU"]
     training.main(arguments)
     runs = [json.loads(line) for line in (tmp_path / "runs").read_text().splitlines()]
     assert [run["search"] for run in runs] == [True] * (len(runs) - 1) + [False] and len(runs) > 3
     table = capsys.readouterr().out.partition("| Variant")[2]
-    monkeypatch.setattr(training, "train", pytest.fail)
+    monkeypatch.setattr(training, "train", None)
     training.main(arguments)
     assert "| KFIoU |" in table and capsys.readouterr().out.endswith(table)
 

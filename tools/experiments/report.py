@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -18,10 +19,11 @@ class Results:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        self._path = path
+        self._path, self._lock = path, Lock()
 
     def matching(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
-        lines = map(json.loads, self._path.read_bytes().splitlines())
+        with self._lock:
+            lines = map(json.loads, self._path.read_bytes().splitlines())
         return [line for line in lines if settings.items() <= line.items()]
 
     def get(self, settings: dict[str, Any], run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -29,7 +31,7 @@ class Results:
         if kept := self.matching(settings):
             return kept[0]
         line = settings | run()
-        with self._path.open("a") as file:
+        with self._lock, self._path.open("a") as file:
             file.write(json.dumps(line) + "\n")
         return line
 

@@ -4,7 +4,7 @@
 
 Each variant's weight is searched on held-out training images. It then trains on all training
 images with each seed, and is scored on whole test images. Each run is added to the results file as
-it ends, and is not run again. Several processes may share the file, each with other variants.
+it ends, and is not run again.
 """
 
 import argparse
@@ -14,10 +14,15 @@ import math
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from gmiou_mmrotate.cli._jobs import build_runner
 from gmiou_mmrotate.engine import config
@@ -29,7 +34,7 @@ KEYS = ("AP50", "AP75", "AP50:95")
 _MOST_WEIGHTS = 6
 
 
-def train(run: dict[str, Any], splits: Splits) -> dict[str, float]:
+def train(run: dict[str, Any], splits: Splits) -> dict[str, float | str]:
     """The scores of one run. A number of steps, and not of minutes, makes machines agree."""
     cfg, start = config.load_config(run["config"]), time.process_time()
     folders = (splits.fit, splits.held_out) if run["search"] else (splits.train, splits.test)
@@ -51,10 +56,18 @@ def train(run: dict[str, Any], splits: Splits) -> dict[str, float]:
         runner = build_runner(cfg)
         runner.train()
     scores = {key: runner.message_hub.get_scalar(f"val/dota/{key}").current() for key in KEYS}
+    how = f"{runner.model.step.tier.value}, {runner.model.network.settings.precision}"
     del runner
     gc.collect()
-    # The processor decides between float32 and bf16.
-    return {**scores, "cpu_seconds": round(time.process_time() - start), "processor": processor()}
+    torch.cuda.empty_cache()
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
+    return {**scores, "cpu_seconds": round(time.process_time() - start), "on": f"{device}: {how}"}
+
+
+def _all_at_once(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """For calls that wait on the pool of runs. The rest go on if one fails, but not on Ctrl+C."""
+    with ThreadPool(len(items := list(items))) as threads:
+        return threads.map(function, items)
 
 
 def best_weight(score: Callable[[float], float], start: float) -> float:
@@ -65,14 +78,14 @@ def best_weight(score: Callable[[float], float], start: float) -> float:
         untried = [weight for weight in (best / 2, best * 2) if weight not in scores]
         if not untried or len(scores) >= _MOST_WEIGHTS:
             return best
-        scores |= {weight: score(weight) for weight in untried}
+        scores |= zip(untried, _all_at_once(score, untried), strict=True)
 
 
 def study(run: Callable[..., dict], name: str, seeds: int) -> list[str]:
     """A variant's row of the table."""
     if weight := VARIANTS[name].weight:
         weight = best_weight(lambda w: run(name, w, seed=0, search=True)["AP50:95"], weight)
-    results = [run(name, weight, seed, search=False) for seed in range(seeds)]
+    results = _all_at_once(partial(run, name, weight, search=False), range(seeds))
     return [name, f"{weight:g}", *(_spread([100 * r[key] for r in results]) for key in KEYS)]
 
 
@@ -89,21 +102,27 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once, which may share a GPU")
     args = parser.parse_args(argv)
-    results = Results(args.results)
+    results, pool = Results(args.results), ProcessPoolExecutor(args.jobs, get_context("spawn"))
 
     def run(data: str, splits: Splits, name: str, weight: float, seed: int, search: bool) -> dict:
         settings = dict(data=data, config=args.config, steps=args.steps, variant=name)
         settings |= dict(weight=weight, seed=seed, search=search)
-        result = results.get(settings, partial(train, settings, splits))
+        result = results.get(settings, lambda: pool.submit(train, settings, splits).result())
         print(json.dumps(result, ensure_ascii=False), flush=True)
         return result
 
-    for root in args.data:
-        with tempfile.TemporaryDirectory() as folder:
-            on_data = partial(run, root.resolve().name, prepare(root, Path(folder)))
-            rows = [study(on_data, name, args.seeds) for name in args.variants]
-        print(f"\n{root}\n\n{markdown_table(['Variant', 'Weight', *KEYS], rows)}\n")
+    def table(root: Path) -> str:
+        on_data = partial(run, name := root.resolve().name, prepare(root, Path(copies, name)))
+        rows = _all_at_once(partial(study, on_data, seeds=args.seeds), args.variants)
+        return f"\n{root}\n\n{markdown_table(['Variant', 'Weight', *KEYS], rows)}\n"
+
+    with tempfile.TemporaryDirectory() as copies:
+        try:
+            print(*_all_at_once(table, args.data), sep="\n")
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":
