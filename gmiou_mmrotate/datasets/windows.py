@@ -1,6 +1,7 @@
 """Training on random windows of images of any size."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +21,14 @@ from gmiou_mmrotate.functional.options import check_count, check_positive
 _ROOM = 1.2  # the least side of an object's cell, in the object's lengths
 
 
-class _View(NamedTuple):
-    """A square of `side` px, in which a point `p` of the image is `matrix @ (p - centre)` from the
-    middle."""
+class _Views(NamedTuple):
+    """Squares of `side` px. In square `i`, a point `p` of `images[i]` is at
+    `matrices[i] @ (p - centres[i])` from the middle. Each matrix magnifies by `factors[i]`."""
 
-    image: int
-    centre: np.ndarray
-    matrix: np.ndarray
+    images: np.ndarray
+    centres: np.ndarray
+    matrices: np.ndarray
+    factors: np.ndarray
     side: int
 
 
@@ -37,12 +39,12 @@ class _Lots:
         self._edges = np.cumsum([0, *chances])
         self._edges /= self._edges[-1]
 
-    def draw(self, number: float) -> tuple[int, float]:
-        """The part that holds a number, and how far along it the number lies."""
-        number = min(number, math.nextafter(1, 0))
-        part = int(np.searchsorted(self._edges, number, side="right")) - 1
-        start, stop = self._edges[part : part + 2]
-        return part, (number - start) / (stop - start)
+    def draw(self, numbers: Any) -> tuple[Any, Any]:
+        """The part that holds each number, and how far along it the number lies."""
+        numbers = np.minimum(numbers, math.nextafter(1, 0))
+        parts = self._edges.searchsorted(numbers, side="right") - 1
+        starts = self._edges[parts]
+        return parts, (numbers - starts) / (self._edges[parts + 1] - starts)
 
 
 class RandomWindowDataset(DOTAFolderDataset):
@@ -149,20 +151,21 @@ class RandomWindowDataset(DOTAFolderDataset):
         # Each index draws from its own part of [0, 1), so that an epoch covers the objects evenly.
         kind, rest = self._grid_lots.draw((idx % len(self) + np.random.random()) / len(self))
         grid, shape = self._grids[kind], (self.window, self.window)
-        side, pixels, objects = self.window // grid, np.empty((*shape, 3), np.uint8), []
+        side, pixels = self.window // grid, np.empty((*shape, 3), np.uint8)
         pixels[grid * side :] = pixels[:, grid * side :] = PADDING
-        for turn, place in enumerate(np.random.permutation(grid**2).tolist()):
-            choice = self._cell_lots[kind].draw((turn + rest) / grid**2)[0]
-            view, (y, x) = self._random_view(choice, side), np.multiply(divmod(place, grid), side)
-            pixels[y : y + side, x : x + side] = self._cut(view)
-            boxes, *others = self._objects(view, choice)
-            objects.append((boxes + np.array([x, y, 0, 0, 0]), *others))
-        boxes, labels, ignored = map(np.concatenate, zip(*objects, strict=True))
+        places = side * np.column_stack(divmod(np.random.permutation(grid**2), grid)[::-1])
+        choices = self._cell_lots[kind].draw((np.arange(grid**2) + rest) / grid**2)[0]
+        views = self._random_views(choices, side)
+        for (x, y), cell in zip(places.tolist(), self._cut(views), strict=True):
+            pixels[y : y + side, x : x + side] = cell
+        cells, boxes, labels, ignored = self._objects(views, choices)
+        boxes[:, :2] += places[cells]
+        path = self._paths[views.images[-1]]
         return self.pipeline(
             dict(
                 img=pixels,
-                img_id=self._paths[view.image].stem,
-                img_path=str(self._paths[view.image]),
+                img_id=path.stem,
+                img_path=str(path),
                 img_shape=shape,
                 ori_shape=shape,
                 scale_factor=(1.0, 1.0),
@@ -174,60 +177,69 @@ class RandomWindowDataset(DOTAFolderDataset):
             )
         )
 
-    def _random_view(self, choice: int, side: int) -> _View:
-        """Of the object `choice` or, beyond the last object, of any place in an image."""
-        size, turn, any_angle, mirror = np.random.random(4)
+    def _random_views(self, choices: np.ndarray, side: int) -> _Views:
+        """Of the objects `choices` or, beyond the last object, of any place in an image."""
+        draws = np.random.random((len(choices), 6))
+        (size, turn, any_angle, mirror), where = draws.T[:4], draws[:, 4:]
         turning = self._progress.item() < self.turn_until
         flip, rotate = (self.flip, self.rotate) if turning else (False, 0)
-        quarters = math.floor(4 * turn) / 4 if flip else 0
-        angle = 2 * math.pi * (turn if any_angle < rotate else quarters)
-        cos, sin, hand = math.cos(angle), math.sin(angle), -1 if flip and mirror < 0.5 else 1
-        factor = self.scale * self.zoom ** (2 * size - 1)
-        matrix = factor * np.array([(hand * cos, -sin), (hand * sin, cos)])
-        if (image := choice - len(self._boxes)) >= 0:
-            extent = self._shapes[image, ::-1]
-            margin = np.minimum(side / self.scale / 4, extent / 2)
-            return _View(image, np.random.uniform(margin, extent - margin), matrix, side)
-        # The view holds all of the box, or else has it in the middle.
-        box = self._boxes[choice]
-        reach = np.abs((rectangle_corners(box[None])[0] - box[:2]) @ matrix.T).max(0)
-        shift = np.maximum(side / 2 - reach, 0) * np.random.uniform(-1, 1, 2)
-        image = int(np.searchsorted(self._starts, choice, side="right")) - 1
-        return _View(image, box[:2] + shift @ matrix / factor**2, matrix, side)
+        angles = 2 * math.pi * np.where(any_angle < rotate, turn, flip * np.floor(4 * turn) / 4)
+        factors, hand = self.scale * self.zoom ** (2 * size - 1), 1 - 2 * flip * (mirror < 0.5)
+        cos, sin = factors * np.cos(angles), factors * np.sin(angles)
+        matrices = np.array([hand * cos, -sin, hand * sin, cos]).T.reshape(-1, 2, 2)
 
-    def _cut(self, view: _View) -> np.ndarray:
-        inverse, half = np.linalg.inv(view.matrix), view.side / 2
-        reach = half * np.abs(inverse).sum(1).max()
-        pixels, origin, scale = self._pixels.around(view.image, view.centre, reach)
-        centre = view.centre - origin
+        count = len(self._boxes)
+        at_object, owners = choices < count, self._starts.searchsorted(choices, side="right") - 1
+        images = np.where(at_object, owners, choices - count)
+        extents = self._shapes[images, ::-1]
+        margins = np.minimum(side / self.scale / 4, extents / 2)
+        anywhere = margins + where * (extents - 2 * margins)
+        # A view holds all of its box, or else has it in the middle.
+        boxes = self._boxes[np.minimum(choices, count - 1)]
+        reach = np.abs((rectangle_corners(boxes) - boxes[:, None, :2]) @ matrices.swapaxes(1, 2))
+        shifts = np.maximum(side / 2 - reach.max(1), 0) * (2 * where - 1)
+        near = boxes[:, :2] + (shifts[:, None] @ matrices)[:, 0] / factors[:, None] ** 2
+        return _Views(images, np.where(at_object[:, None], near, anywhere), matrices, factors, side)
+
+    def _cut(self, views: _Views) -> Iterator[np.ndarray]:
+        inverses = views.matrices.swapaxes(1, 2) / views.factors[:, None, None] ** 2
+        reaches = views.side / 2 * np.abs(inverses[:, 0]).sum(1)
         # OpenCV counts from a pixel's centre, labels from its corner.
-        first = (centre + inverse.sum(1) * (0.5 - half)) * scale - 0.5
-        # It also takes no source of over 32,767 px a side.
-        start = ((centre - reach) * scale - 2).clip(0, np.array(pixels.shape[1::-1]) - 1)
-        (left, top), span = start.astype(int), int(2 * reach * scale) + 6
-        return cv2.warpAffine(
-            pixels[top : top + span, left : left + span],
-            np.column_stack((inverse * scale, first - (left, top))),
-            (view.side, view.side),
-            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderValue=PADDING,
-        )
+        firsts = views.centres + inverses.sum(2) * (1 - views.side) / 2
+        cells = views.images.tolist(), views.centres, reaches.tolist(), inverses, firsts
+        for image, centre, reach, inverse, first in zip(*cells, strict=True):
+            pixels, origin, scale = self._pixels.around(image, centre, reach)
+            # It also takes no source of over 32,767 px a side.
+            x, y = ((centre - origin - reach) * scale - 2).tolist()
+            left = int(min(max(x, 0), pixels.shape[1] - 1))
+            top, span = int(min(max(y, 0), len(pixels) - 1)), int(2 * reach * scale) + 6
+            shift = (first - origin) * scale - (left + 0.5, top + 0.5)
+            yield cv2.warpAffine(
+                pixels[top : top + span, left : left + span],
+                np.concatenate((inverse * scale, shift[:, None]), axis=1),
+                (views.side, views.side),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderValue=PADDING,
+            )
 
-    def _objects(self, view: _View, chosen: int) -> tuple[np.ndarray, ...]:
-        """The boxes and labels of the objects that show in a view, and which are ignored."""
-        image, centre, matrix, side = view
-        rows = np.arange(*self._starts[image : image + 2])
-        centres = (self._boxes[rows, :2] - centre) @ matrix.T
-        sides = self._boxes[rows, 2:4] * math.hypot(*matrix[0])
-        near = np.abs(centres).max(1) < side / 2 + np.hypot(*sides.T) / 2
-        rows, angles = rows[near], self._boxes[rows[near], 4]
-        x, y = matrix @ (np.cos(angles), np.sin(angles))
-        boxes = np.column_stack((centres[near] + side / 2, sides[near], np.arctan2(y, x)))
+    def _objects(self, views: _Views, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of each object that shows: its view, its box there, its label, and if it is ignored."""
+        starts, side = self._starts[views.images], views.side
+        counts = self._starts[views.images + 1] - starts
+        cells = np.arange(len(counts)).repeat(counts)
+        rows = np.arange(len(cells)) + (starts - counts.cumsum() + counts)[cells]
+        boxes, matrices = self._boxes[rows], views.matrices[cells]
+        centres = np.einsum("nij,nj->ni", matrices, boxes[:, :2] - views.centres[cells])
+        sides = boxes[:, 2:4] * views.factors[cells, None]
+        near = np.maximum(*np.abs(centres.T)) < side / 2 + np.hypot(*sides.T) / 2
+        cells, rows, sides, angles = cells[near], rows[near], sides[near], boxes[near, 4]
+        x, y = np.einsum("nij,jn->in", matrices[near], (np.cos(angles), np.sin(angles)))
+        boxes = np.column_stack((centres[near] + side / 2, sides, np.arctan2(y, x)))
         outlines, shown = rectangle_corners(boxes), np.ones(len(rows))
-        if ((outlines < 0) | (outlines > side)).any():
-            frames = np.tile([0.0, 0, side, side], (len(rows), 1))
-            shown = areas(clip(outlines, frames)) / sides[near].prod(1)
+        if (out := ((outlines < 0) | (outlines > side)).any((1, 2))).any():
+            frames = np.tile([0.0, 0, side, side], (out.sum(), 1))
+            shown[out] = areas(clip(outlines[out], frames)) / sides[out].prod(1)
         # The object that a view is placed at counts even if it is too large for any window.
-        cut = (shown < self.min_visible - 1e-6) & (rows != chosen)
+        cut = (shown < self.min_visible - 1e-6) & (rows != chosen[cells])
         kept = shown > 1e-6
-        return boxes[kept], self._labels[rows[kept]], (self._ignored[rows] | cut)[kept]
+        return cells[kept], boxes[kept], self._labels[rows[kept]], (self._ignored[rows] | cut)[kept]
