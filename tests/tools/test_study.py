@@ -89,3 +89,17 @@ def test_the_benchmark_tunes_on_held_out_images_and_keeps_those_runs_apart(
     rows = [row.split(" | ")[1:3] for row in capsys.readouterr().out.splitlines()[2:]]
     assert rows == [["60", "20.0"], ["120", "30.0"]]
     assert cv2.imread(str(tmp_path / "plot.png")).std() > 0
+
+
+@pytest.mark.parametrize("flags", ["--models ours resnet", "--tuned batch=4"])
+def test_a_peer_that_cannot_run_is_refused(tmp_path, flags, capsys):
+    with pytest.raises(SystemExit):
+        learning.main([str(tmp_path), *flags.split()])
+    assert "need --yolo" in capsys.readouterr().err
+
+
+def test_the_legend_tells_tuned_curves_apart(monkeypatch):
+    figures, scores = [], {"seconds": 60, "minutes": 1, "AP50": 0.5, "AP50:95": 0.2}
+    monkeypatch.setattr(learning, "save_plot", lambda figure, _: figures.append(figure))
+    learning.plot([{"model": name, **scores} for name in ("a: x=1", "a: x=2", "b: x=1")], None)
+    assert [text.get_text() for text in figures[0].legends[0].texts] == ["a: x=1", "a: x=2", "b"]
