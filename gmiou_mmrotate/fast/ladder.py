@@ -20,8 +20,8 @@ from gmiou_mmrotate.fast.job import Job
 from gmiou_mmrotate.ops.backends import describe_kernels
 
 MAX_GRAPHS = 16
-# A shape after the first is captured when it has come this often.
-CAPTURE_AT = 3
+# A shape after the first is captured when it has come this often, and may repay the checks.
+CAPTURE_AT = 30
 AUDIT_EVERY = 250
 # So many audits must fail in a row, or rebuilds come within `CALM_STEPS` of each other.
 STRIKES = 3

@@ -7,6 +7,11 @@ from gmiou_mmrotate.fast import ladder
 from tests.fast.replay import imitate_cuda_graphs
 
 
+@pytest.fixture(autouse=True)
+def early_captures(monkeypatch):
+    monkeypatch.setattr(ladder, "CAPTURE_AT", 3)
+
+
 @pytest.fixture
 def graph_device(device, exact_cuda, monkeypatch):
     """Each device, with graphs: on the CPU, imitated ones."""
