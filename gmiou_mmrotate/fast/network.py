@@ -24,6 +24,7 @@ class Network:
         self.device = next(model.parameters()).device
         self.settings = settings.on(self.device)
         self._pairs: tuple[list[nn.Module], dict] = [], {}
+        self._forwards: dict = {}
         preprocessor = model.data_preprocessor
         # The colour that normalises to the preprocessor's own padding.
         mean, std = (torch.as_tensor(each) for each in self._normalisation())
@@ -50,7 +51,7 @@ class Network:
             with in_eval_mode(self.model), torch.random.fork_rng(devices=[]):
                 self._pairs = modules, self._find_pairs(images[:1])
         in_float32 = self.settings.precision == "fp32"
-        return patched(quicker_forwards(self.model, self._pairs[1], in_float32))
+        return patched(quicker_forwards(self.model, self._pairs[1], in_float32, self._forwards))
 
     def _find_pairs(self, image: Tensor) -> dict:
         side = max(self.padding.divisor, 64)

@@ -73,7 +73,7 @@ def test_folding_changes_no_value_and_no_gradient(frozen):
         gradients = torch.autograd.grad(outputs.sin().sum(), list(model.parameters()))
         return outputs, torch.cat([each.flatten() for each in gradients])
 
-    patches = list(quicker_forwards(model, pairs, in_float32=True))
+    patches = list(quicker_forwards(model, pairs, in_float32=True, made={}))
     with patched(patches):
         found = results()
     assert any(owner is model.norms[0] for owner, *_ in patches) == frozen
@@ -86,7 +86,7 @@ def test_a_hook_on_a_convolution_sees_its_own_output():
     model, x, seen = Branches().eval(), torch.randn(1, 3, 8, 8), []
     pairs = find_pairs(model, lambda: model(x))
     model.convs[0].register_forward_hook(lambda *call: seen.append(call[2]))
-    with patched(quicker_forwards(model, pairs, in_float32=True)):
+    with patched(quicker_forwards(model, pairs, in_float32=True, made={})):
         model(x)
     model(x)
     assert torch.equal(*seen)

@@ -160,12 +160,14 @@ def test_the_recipe_has_fixed_shapes_and_replays_as_mmengine_runs_it(graph_devic
         assert "loss_angle" in fast.step.job.function(False)(*map(mode.from_tensor, inputs))
 
 
-def test_the_recipe_is_traced_in_one_piece(monkeypatch):
+def test_the_recipe_is_traced_once_and_in_one_piece(monkeypatch):
     trace = partial(torch.compile, backend="eager", fullgraph=True)
     monkeypatch.setattr("gmiou_mmrotate.fast.training.compile_apart", trace)
     monkeypatch.setattr(Training, "fixed_shapes", True)
     fast, wrapper = fast_pair(build_model(recipe_config().model), compile=True)
     step(fast, wrapper, random_items([3, 1]))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        step(fast, wrapper, random_items([2, 2]))
     assert fast.step.tier is Tier.COMPILED
 
 

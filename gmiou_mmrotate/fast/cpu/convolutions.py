@@ -65,7 +65,10 @@ def _is_untouched(layer: nn.Module) -> bool:
     return not any(hooks) and "forward" not in vars(layer)
 
 
-def quicker_forwards(model: nn.Module, pairs: dict, in_float32: bool) -> Iterator[Patch]:
+def quicker_forwards(
+    model: nn.Module, pairs: dict, in_float32: bool, made: dict
+) -> Iterator[Patch]:
+    """`made` keeps the functions between calls. Given new ones, torch 2.11 would compile again."""
     for conv in model.modules():
         if type(conv) is not nn.Conv2d or not _is_untouched(conv):
             continue
@@ -74,7 +77,8 @@ def quicker_forwards(model: nn.Module, pairs: dict, in_float32: bool) -> Iterato
             yield norm, "forward", _identity
         else:
             norm = None
-        yield conv, "forward", partial(_convolve, conv, norm, in_float32)
+        key = conv, norm, in_float32
+        yield conv, "forward", made.setdefault(key, partial(_convolve, *key))
 
 
 def _identity(features: Tensor) -> Tensor:
