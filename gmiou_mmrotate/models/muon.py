@@ -28,7 +28,7 @@ def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
     # A kernel's matrix is nine times as wide as tall, so the rounds work on its small Gram matrix.
     grams = torch.stack([each @ each.T for each in wide])
     # Bounds on the largest eigenvalue. The first is loose, but keeps the second in range.
-    trace = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-36)[:, None, None]
+    trace = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-30)[:, None, None]
     norm = grams.div_(trace).norm(dim=(1, 2), keepdim=True).clamp(min=1e-2)
     product = factor = _quintic_factor(grams.div_(norm))
     for _ in range(_ROUNDS - 1):

@@ -24,8 +24,10 @@ def test_singular_values_come_near_one_and_their_vectors_stay(shape, size):
     torch.testing.assert_close(found, found.diagonal().diag(), atol=2e-3, rtol=0)
 
 
-def test_a_gradient_of_low_rank_or_of_zeros_gains_no_new_direction():
+def test_a_gradient_of_low_rank_or_of_zeros_gains_no_new_direction(request):
     torch.manual_seed(0)
+    torch.set_flush_denormal(True)
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     low, zero = orthogonalised([torch.randn(64, 2) @ torch.randn(2, 576), torch.zeros(64, 70)])
     values = torch.linalg.svdvals(low)
     assert values[1] > 0.65 and values[2] < 0.01 and not zero.any()

@@ -26,6 +26,8 @@ import torch
 
 from gmiou_mmrotate.cli._jobs import build_runner
 from gmiou_mmrotate.engine import config
+from gmiou_mmrotate.fast.ladder import Tier
+from gmiou_mmrotate.fast.model import FastModel
 from tools.experiments.data import Splits, prepare
 from tools.experiments.report import Results, markdown_table, processor
 from tools.experiments.variants import VARIANTS
@@ -56,12 +58,18 @@ def train(run: dict[str, Any], splits: Splits) -> dict[str, float | str]:
         runner = build_runner(cfg)
         runner.train()
     scores = {key: runner.message_hub.get_scalar(f"val/dota/{key}").current() for key in KEYS}
-    how = f"{runner.model.step.tier.value}, {runner.model.network.settings.precision}"
+    how = _tier_and_precision(runner.model)
     del runner
     gc.collect()
     torch.cuda.empty_cache()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
     return {**scores, "cpu_seconds": round(time.process_time() - start), "on": f"{device}: {how}"}
+
+
+def _tier_and_precision(model: Any) -> str:
+    if not isinstance(model, FastModel) or model.step.tier is Tier.PLAIN:
+        return "plain, fp32"
+    return f"{model.step.tier.value}, {model.network.settings.precision}"
 
 
 def _all_at_once(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
