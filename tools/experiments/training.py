@@ -11,6 +11,7 @@ import argparse
 import gc
 import json
 import math
+import signal
 import statistics
 import tempfile
 import time
@@ -54,7 +55,7 @@ def train(run: dict[str, Any], splits: Splits) -> dict[str, float | str]:
     # Area AP, since the 11-point rule cannot pass 0.91 while one object is missed.
     cfg.val_evaluator = dict(type="DOTASceneMetric", ap_rule="area")
     cfg.update(log_level="ERROR", randomness=dict(seed=run["seed"]), experiment_name=str(start))
-    with tempfile.TemporaryDirectory() as cfg.work_dir:
+    with tempfile.TemporaryDirectory(dir=splits.train.parent) as cfg.work_dir:
         runner = build_runner(cfg)
         runner.train()
     scores = {key: runner.message_hub.get_scalar(f"val/dota/{key}").current() for key in KEYS}
@@ -112,7 +113,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at once, which may share a GPU")
     args = parser.parse_args(argv)
-    results, pool = Results(args.results), ProcessPoolExecutor(args.jobs, get_context("spawn"))
+    results = Results(args.results)
+    # After a KeyboardInterrupt, a worker would go on to its next run.
+    ends_on_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pool = ProcessPoolExecutor(args.jobs, get_context("spawn"), ends_on_ctrl_c)
 
     def run(data: str, splits: Splits, name: str, weight: float, seed: int, search: bool) -> dict:
         settings = dict(data=data, config=args.config, steps=args.steps, variant=name)
